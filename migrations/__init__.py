@@ -1,0 +1,1 @@
+"""Alembic's migrations, applied at start. A released one is never edited."""

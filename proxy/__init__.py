@@ -1,0 +1,1 @@
+"""Everything that touches the world. It imports `rules`, never the reverse."""

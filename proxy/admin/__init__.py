@@ -1,0 +1,1 @@
+"""HTTP for operators: the API, the console, metrics."""

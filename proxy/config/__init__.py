@@ -1,0 +1,1 @@
+"""Reading the configuration file, with errors that name their line."""

@@ -1,0 +1,84 @@
+"""JSON on the wire: orjson for speed, the standard library wherever orjson would reject or alter a value."""
+
+import json
+import re
+from typing import Any
+
+import orjson
+
+# orjson reads an integer past 64 bits as a float. Mapping digits to one byte finds such runs at memory speed.
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_LONG_NUMBER = b"0" * 19
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+class Doubled(dict[str, Any]):
+    """An object that repeats a key. It reads as its last values, and `as_written` still shows them all."""
+
+    pairs: list[tuple[str, Any]]
+
+
+def loads(raw: bytes | str) -> Any:
+    """Fast, for reading. Huge integers may lose digits. Raises ValueError."""
+    try:
+        return orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        return _standard(raw)  # a BOM, NaN or a lone surrogate; else it words the error
+
+
+def loads_whole(raw: bytes) -> Any:
+    """For what will be written out again: no number changes. Raises ValueError."""
+    return _standard(raw) if _LONG_NUMBER in raw.translate(_DIGITS_AS_ZERO) else loads(raw)
+
+
+def loads_exact(raw: bytes | str) -> tuple[Any, bool]:
+    """Slower, for what holds calls: the value, and whether every parser would read these bytes alike."""
+    plain = raw[:1] in (b"{", "{") or raw.lstrip()[:1] in (b"{", "{")
+
+    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal plain
+        built = dict(pairs)
+        if len(built) < len(pairs):
+            plain, built = False, Doubled(built)
+            built.pairs = pairs
+        return built
+
+    value = _standard(raw, object_pairs_hook=build)
+    return value, plain
+
+
+def _standard(raw: bytes | str, **options: Any) -> Any:
+    try:
+        return json.loads(raw.decode("utf-8-sig") if isinstance(raw, bytes) else raw, **options)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:  # a lone surrogate, a huge integer, or deep nesting
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def as_written(value: Any) -> str:
+    """The text of arguments that came as an object from `loads_exact`, repeated keys included."""
+    if isinstance(value, dict):
+        pairs = value.pairs if isinstance(value, Doubled) else value.items()
+        return "{" + ",".join([f"{json.dumps(key)}:{as_written(item)}" for key, item in pairs]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join([as_written(item) for item in value]) + "]"
+    return json.dumps(value)
+
+
+def nested_deeper(raw: bytes, most: int) -> bool:
+    """Whether this JSON text, already known to be valid, has more than `most` levels."""
+    if len(raw) <= 2 * most or raw.count(b"{") + raw.count(b"[") <= most:
+        return False
+    depth = 0
+    for bracket in _STRING.sub(b"", raw).translate(None, _NOT_BRACKETS):
+        depth += 1 if bracket in b"[{" else -1
+        if depth > most:
+            return True
+    return False

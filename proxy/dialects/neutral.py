@@ -1,0 +1,171 @@
+"""What the turn knows of any dialect. Nothing above this folder reads or writes a wire format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from proxy.dialects.sse import Event
+from rules.calls import Call, Declaration, Tool
+
+Json = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class BadRequest(Exception):
+    """The client's request cannot be read, or leans on state that the proxy cannot see."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class BadReply(Exception):
+    """The provider's reply cannot be read whole. The message may reach the client, so it quotes no call."""
+
+
+class ProviderFailed(BadReply):
+    """The provider reported an error inside a reply that began well. The message is its own."""
+
+
+class Bounds(NamedTuple):
+    nesting: int = 200
+    calls_per_reply: int = 128
+
+
+@dataclass(slots=True)
+class Message:
+    """One step of a history. An assistant message is one whole reply; each tool result is a message of its own."""
+
+    role: Role
+    text: str  # an assistant's visible text, its parts joined with nothing between; for others, a line feed
+    calls: Sequence[Call] = ()  # for the client to run
+    answers: str = ""  # of a result: its call's id
+    refs: Sequence[str] = ()  # the provider's other unique tokens that clients echo: item ids, signatures
+    by_reference: bool = False  # some of it stands in the request only as one of `refs`
+    hosted: Sequence[Call] = ()  # calls that the provider ran itself
+
+
+@dataclass(slots=True)
+class Hosted:
+    """A tool that the provider would run itself. The call's arguments are its settings, without credentials."""
+
+    call: Call
+    removable: bool = True
+
+
+@dataclass(slots=True)
+class Request:
+    body: Json  # as the client sent it; never changed
+    model: str
+    stream: bool
+    messages: list[Message]  # the system prompt first, wherever the dialect keeps it
+    tools: dict[Tool, Declaration]
+    hosted: list[Hosted] = field(default_factory=list)
+    follows: str | None = None  # the id of a reply whose history the provider keeps
+    references: Sequence[str] = ()  # ids that stand for content which the provider keeps; each must be known
+
+
+@dataclass(slots=True)
+class Reply:
+    """What the provider said in one round."""
+
+    choices: list[list[Call]]  # the calls of each choice; at least one list
+    tokens: int = 0  # read and written in this round
+    unjudged: str | None = None  # names something in it that could be a call and cannot be judged
+
+
+class Ruling(NamedTuple):
+    """What becomes of one call."""
+
+    client_id: str
+    upstream_id: str  # the provider's own, unless that was missing or doubled
+    refusal: str | None = None  # None releases the call
+
+
+Rulings = Sequence[Sequence[Ruling]]  # shaped like Reply.choices
+
+
+class Echo(NamedTuple):
+    """One choice, as the client will send it back."""
+
+    message: Message  # equal, in text, call ids and refs, to what the next request will be read as
+    hidden: Json | None = None  # for `splice`; None when the client saw all that the provider said
+
+
+class Outcome(NamedTuple):
+    echoes: list[Echo]
+    reply_id: str | None = None  # what a later request may give as `follows`
+    sequel: Json | None = None  # for that request's `resume`; None when it needs no edit
+
+
+class Exchange(ABC):
+    """One request of a client, with every round that the provider is asked on its behalf.
+
+    The turn calls `resume`, `splice` and `withdraw` as needed. Then, each round: `body`, and either `read_whole` or
+    `read_events`... `end_of_stream`, by what the provider really sent. Then `ask_again`, or `outcome` and `release`.
+    The client gets the form that it asked for. Methods that return bytes return what it may be sent now: before
+    `release` that is never any part of a call, and nothing at all unless it asked for a stream.
+
+    Hidden rounds and sequels are stored, so every later version must read what an earlier one wrote.
+    """
+
+    name: ClassVar[str]
+    request: Request
+
+    @abstractmethod
+    def __init__(self, raw: bytes, bounds: Bounds) -> None:
+        """Read the client's request, or raise BadRequest."""
+
+    @staticmethod
+    @abstractmethod
+    def error_body(status: int, message: str) -> bytes:
+        """An HTTP error of the proxy's own, in this dialect's shape."""
+
+    def resume(self, sequel: Json) -> None:
+        """Take up where the reply named by `request.follows` left off. May add to the request's tools."""
+        raise BadRequest("This API cannot continue a stored reply.")
+
+    @abstractmethod
+    def splice(self, hidden: Mapping[int, Json]) -> None:
+        """Put what the provider really said in place of these echoes, given by index in `request.messages`."""
+
+    @abstractmethod
+    def withdraw(self, hosted: Sequence[Hosted]) -> None:
+        """Take these removable hosted tools out of the request, and leave it valid."""
+
+    @abstractmethod
+    def body(self) -> bytes:
+        """Begin a round: the request for the provider. The client's own bytes, unless something had to change."""
+
+    @abstractmethod
+    def read_whole(self, raw: bytes) -> tuple[Reply, bytes]:
+        """Read a reply that came as one JSON body."""
+
+    @abstractmethod
+    def read_events(self, events: Iterable[Event]) -> bytes:
+        """Read more of a reply that comes as a stream."""
+
+    @abstractmethod
+    def end_of_stream(self) -> Reply:
+        """The provider closed its stream. Raises BadReply if that was before the reply's end."""
+
+    @abstractmethod
+    def ask_again(self, rulings: Sequence[Ruling]) -> None:
+        """Every call of the only choice was refused: add the round and its results to the next request."""
+
+    @abstractmethod
+    def outcome(self, rulings: Rulings) -> Outcome:
+        """What `release` would leave the client with. Changes nothing, so it may be called again."""
+
+    @abstractmethod
+    def release(self, rulings: Rulings) -> bytes:
+        """The whole body, or the rest of the stream. A choice whose calls are all refused gets the reasons as text."""
+
+    @abstractmethod
+    def keep_alive(self) -> bytes:
+        """Something harmless for a stream that has been quiet; safe at any point between `body` and `release`."""
+
+    @abstractmethod
+    def failure(self, message: str) -> bytes:
+        """The last frame of a stream that cannot go on. It makes the client's SDK raise."""

@@ -1,0 +1,76 @@
+"""Server-sent events: a splitter that takes bytes in pieces of any size, and the frames that the proxy writes."""
+
+BOM = b"\xef\xbb\xbf"
+
+Event = tuple[bytes, bytes]  # its name (empty if it has none) and its data
+
+
+class Splitter:
+    """Holds at most one unfinished event; the caller bounds the bytes that it feeds."""
+
+    def __init__(self) -> None:
+        self._held: list[bytes] = []
+        self._after_cr = False
+        self._first = True
+
+    def feed(self, data: bytes) -> list[Event]:
+        if not data:
+            return []
+        if self._after_cr and data.startswith(b"\n"):
+            data = data[1:]
+        self._after_cr = data.endswith(b"\r")
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if not data:
+            return []
+        held = self._held
+        ends_an_event = b"\n\n" in data or (held and data.startswith(b"\n") and held[-1].endswith(b"\n"))
+        held.append(data)
+        if not ends_an_event:
+            return []
+        *blocks, rest = self._take().split(b"\n\n")
+        if rest:
+            held.append(rest)
+        return _events(blocks)
+
+    def close(self) -> list[Event]:
+        """A last event that no blank line ended. Its reader finds out whether it is whole."""
+        return _events([self._take()])
+
+    def _take(self) -> bytes:
+        text = b"".join(self._held)
+        self._held.clear()
+        if self._first:
+            self._first = False
+            return text.removeprefix(BOM)
+        return text
+
+
+def _events(blocks: list[bytes]) -> list[Event]:
+    events = []
+    for block in blocks:
+        if block[:6] == b"data: " and 10 not in block:  # one line, as nearly all are
+            name, data = b"", block[6:]
+        else:
+            name, data = _fields(block)
+        if data and not data.isspace():
+            events.append((name, data))
+    return events
+
+
+def _fields(block: bytes) -> Event:
+    name, data = b"", []
+    for line in block.split(b"\n"):
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.strip()
+    return name, b"\n".join(data)
+
+
+def frame(data: bytes, name: str = "") -> bytes:
+    """`data` is one line of JSON, and `name` one line of text."""
+    if name:
+        return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
+    return b"data: %b\n\n" % data

@@ -1,0 +1,1 @@
+"""HTTP for agents: routes, keys, the upstream client."""

@@ -1,0 +1,1 @@
+"""Recognising conversations, their hidden rounds, and labels that follow the data."""

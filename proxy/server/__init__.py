@@ -1,0 +1,1 @@
+"""The life of the process: listeners, workers, reloads, upkeep."""

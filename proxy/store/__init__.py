@@ -1,0 +1,1 @@
+"""Tables, the single writer and queries: the only SQL."""

@@ -1,0 +1,1 @@
+"""One loop for all dialects, streamed or not, that runs without HTTP."""

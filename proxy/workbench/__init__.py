@@ -1,0 +1,1 @@
+"""Trying a policy out: the scripted model, policy tests, replay, suggestions."""

@@ -1,0 +1,34 @@
+"""A tool call as the model made it, and a tool as the request declared it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+CLIENT = "client"
+HOSTED = "hosted"
+
+
+class Tool(NamedTuple):
+    group: str
+    name: str
+
+    def __str__(self) -> str:
+        """The name in logs, reasons and expressions."""
+        return self.name if self.group == CLIENT else f"{self.group}.{self.name}"
+
+
+@dataclass(slots=True)
+class Call:
+    id: str  # empty when the provider gave none
+    tool: Tool
+    arguments: str  # the text as written, so that a repeated key or a cut-off object still shows
+    free_text: bool = False  # a custom tool: the text is `args.input`
+
+
+@dataclass(slots=True)
+class Declaration:
+    schema: Any = None  # None when the request gives none
+    free_text: bool = False
+
+
+Declared = Mapping[Tool, Declaration]
