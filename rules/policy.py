@@ -1,0 +1,186 @@
+"""The policy as validated data. Mistakes inside one rule are found here; those across rules, in mistakes.py."""
+
+import re
+import warnings
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Literal, NoReturn, Self, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from rules.verdicts import Decision
+
+# A guard's `schema` hides a deprecated method of pydantic's, which nothing calls.
+warnings.filterwarnings("ignore", message='Field name "schema" in "Guard"')
+
+Scope = Literal["conversation", "principal", "agent"]
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d)")
+_HOOK = re.compile(r"https?://[^\s/?#]+\S*|[\w./-]+:[^\W\d]\w*")
+
+
+def parse_duration(text: object) -> float:
+    """Seconds, from "250ms", "90s", "15m", "1h" or "30d"."""
+    found = _DURATION.fullmatch(text) if isinstance(text, str) else None
+    if not found:
+        raise PydanticCustomError("duration", 'write a duration in quotes, such as "90s", "15m", "1h" or "30d"')
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def _exact_number(value: object) -> Decimal:
+    try:
+        return Decimal(str(value))  # by way of its text, so that 0.3 is three tenths
+    except InvalidOperation:
+        raise PydanticCustomError("amount", "write a number, such as 3000 or 0.5") from None
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Amount = Annotated[Decimal, BeforeValidator(_exact_number), Field(ge=0, allow_inf_nan=False)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Setting(BaseModel):
+    """A table of the configuration file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _arrays_are_tuples(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, list) and info.field_name:
+            wanted = cls.model_fields[info.field_name].annotation
+            if any(get_origin(choice) is tuple for choice in (wanted, *get_args(wanted))):
+                return tuple(value)
+        return value
+
+    def refuse(self, field: str, message: str) -> NoReturn:
+        """For a model validator: an error that is located at one field."""
+        error = PydanticCustomError("setting", "{message}", {"message": message})
+        raise ValidationError.from_exception_data(
+            type(self).__name__, [{"type": error, "loc": (field,), "input": getattr(self, field)}]
+        )
+
+
+class Rule(Setting):
+    agents: tuple[Text, ...] = ("*",)
+
+    @model_validator(mode="after")
+    def _selects_something(self) -> Self:
+        for field in ("agents", "tools", "after", "after_all"):
+            if field in self.model_fields_set and not getattr(self, field):
+                self.refuse(field, f'"{field}" is empty: name at least one, or leave the setting out')
+        return self
+
+
+class Label(Rule):
+    name: Text
+    tools: tuple[Text, ...] = ()
+    when: Text | None = None
+    text: tuple[Text, ...] = ()
+    scope: Scope = "conversation"
+    expires: Duration | None = None
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.when and not self.tools:
+            self.refuse("when", '"when" needs "tools": the calls that it is tried on')
+        if self.when and self.text:
+            self.refuse("when", '"when" reads a call and "text" a result: write two entries with the same name')
+        if not self.tools and not self.text:
+            self.refuse("name", 'nothing sets this label: give it "tools" or "text"')
+        if self.expires is not None and self.scope == "conversation":
+            self.refuse("expires", '"expires" needs scope = "principal" or "agent": a conversation keeps its labels')
+        if self.expires == 0:
+            self.refuse("expires", '"expires" must be longer than zero')
+        return self
+
+
+class Permission(Rule):
+    tools: tuple[Text, ...] = ("*",)
+    decision: Decision = "allow"
+    denylist: tuple[Text, ...] = ()
+    sensitive: tuple[Text, ...] = ()
+    allowlist: tuple[Text, ...] = ()
+    reason: Text = "Tool call denied by permission policy"
+
+    @property
+    def can_allow(self) -> bool:
+        return self.decision == "allow" or bool(self.allowlist)
+
+    @model_validator(mode="after")
+    def _decides_something(self) -> Self:
+        if not self.model_fields_set & {"decision", "denylist", "sensitive", "allowlist"}:
+            self.refuse("decision", 'a permission needs decision = "allow", "ask" or "deny"')
+        return self
+
+
+class Guard(Rule):
+    name: Text
+    tools: tuple[Text, ...] = ("*",)
+    except_tools: tuple[Text, ...] = ()
+    after: tuple[Text, ...] = ()
+    after_all: tuple[Text, ...] = ()
+    when: Text | None = None
+    require: Text | None = None
+    schema: dict[str, Any] | None = None  # type: ignore[assignment]
+    max_calls: Annotated[int, Field(ge=0)] | None = None
+    max_total: Amount | None = None
+    total: Text | None = None
+    per: Scope = "conversation"
+    window: Duration | None = None
+    hook: Text | None = None
+    token_env: Text | None = None
+    decision: Literal["deny", "ask"] = "deny"
+    reason: Text | None = None
+    mode: Literal["enforce", "observe"] = "enforce"
+
+    @property
+    def is_limit(self) -> bool:
+        return self.max_calls is not None or self.max_total is not None
+
+    @property
+    def has_check(self) -> bool:
+        return self.is_limit or self.schema is not None or bool(self.require or self.hook)
+
+    @property
+    def hook_is_url(self) -> bool:
+        return self.hook is not None and self.hook.startswith(("http://", "https://"))
+
+    @model_validator(mode="after")
+    def _limit_makes_sense(self) -> Self:
+        if self.max_total is not None and not self.total:
+            self.refuse("max_total", '"max_total" needs "total": what to add up, such as total = "args.amount"')
+        if self.total and self.max_total is None:
+            self.refuse("total", '"total" needs "max_total": the most that it may add up to')
+        for field in ("window", "per"):
+            if field in self.model_fields_set and not self.is_limit:
+                self.refuse(field, f'"{field}" needs "max_calls" or "max_total"')
+        if self.window is not None and "per" not in self.model_fields_set:
+            self.refuse("window", '"window" needs "per" written out: "conversation", "principal" or "agent"')
+        if self.window == 0:
+            self.refuse("window", '"window" must be longer than zero')
+        return self
+
+    @model_validator(mode="after")
+    def _hook_makes_sense(self) -> Self:
+        if self.hook and not _HOOK.fullmatch(self.hook):
+            self.refuse("hook", 'a hook is "module:function", or a URL that starts with http:// or https://')
+        if self.token_env and not self.hook_is_url:
+            self.refuse("token_env", '"token_env" needs a "hook" that is a URL')
+        return self
+
+
+class Policy(Setting):
+    labels: tuple[Label, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    permissions: tuple[Permission, ...] = ()
