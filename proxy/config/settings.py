@@ -1,0 +1,231 @@
+"""The configuration file as validated data. A message follows its setting's name; a second line is the likely fix."""
+
+import difflib
+import re
+from collections.abc import Callable
+from typing import Annotated, Literal, Self, TypeVar
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from proxy.config.addresses import Address, http_url, upstream_url
+from proxy.config.masking import looks_secret
+from rules.policy import Duration, Policy, Setting, Text
+from rules.verdicts import Decision
+
+__all__ = ["Address", "Agent", "Approvals", "DataSource", "Limits", "Operator", "Redaction", "Server", "Settings"]
+
+T = TypeVar("T")
+
+MIB = 1024 * 1024
+MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+REDACTION_POLICIES = ("secrets", "personal", "arguments")
+
+_FUNCTION = re.compile(r"[\w./-]+:[^\W\d]\w*")
+_SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
+
+
+def is_url(hook: str) -> bool:
+    return hook.startswith(("http://", "https://"))
+
+
+def variable_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text) or looks_secret(text):
+        raise ValueError(
+            'must be the name of an environment variable, such as "SUPPORT_KEY"\n'
+            "Put the secret in that variable, never in this file."
+        )
+    return text
+
+
+def file_path(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise ValueError('must be the path of a file\nOn Windows, write it with "/" or in single quotes.')
+    return text
+
+
+def database_location(text: str) -> str:
+    """A file's path, or a URL that starts with postgresql://."""
+    scheme = _SCHEME.match(text)
+    if text == ":memory:" or (scheme and scheme[0] not in ("postgresql://", "postgres://", "postgresql+asyncpg://")):
+        raise ValueError('must be a file, such as "ecluse.db", or a URL that starts with "postgresql://"')
+    return f"postgresql://{text[scheme.end() :]}" if scheme else file_path(text)
+
+
+def _database(text: str) -> str:
+    location = database_location(text)
+    if location.startswith("postgresql://"):
+        in_query = any("password" in name.lower() for name, _ in parse_qsl(location.partition("?")[2]))
+        if in_query or ":" in location.removeprefix("postgresql://").rpartition("@")[0]:
+            raise ValueError(
+                'must not hold a password\nPut the URL in a variable, and name it: database_env = "DATABASE_URL"'
+            )
+    return location
+
+
+def _hook(text: str) -> str:
+    if is_url(text):
+        return http_url(text)
+    if not _FUNCTION.fullmatch(text):
+        raise ValueError('must be "module:function", or a URL that starts with http:// or https://')
+    return text
+
+
+def _data_url(text: str) -> str:
+    url = http_url(text.replace("{principal}", "x"))
+    if "{principal}" in urlsplit(text).netloc:
+        raise ValueError("must have {principal} in its path or query: a caller may not choose the host")
+    if "{" in url or "}" in url:
+        raise ValueError("can have only {principal} filled in")
+    return text
+
+
+def _redaction_policy(text: str) -> str:
+    if text in REDACTION_POLICIES or _FUNCTION.fullmatch(text):
+        return text
+    hint = "".join(f'\nDid you mean "{name}"?' for name in difflib.get_close_matches(text, REDACTION_POLICIES, n=1))
+    raise ValueError(f'must hold "secrets", "personal", "arguments" or "module:function"{hint}')
+
+
+def _route(text: str) -> str:
+    if not text.startswith(("/", "*")):
+        raise ValueError('must hold paths that start with "/", such as "/v1/batches*"')
+    return text
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?", text):
+        raise ValueError('must hold host names, such as "ecluse.example.com", with no scheme, path or wildcard')
+    return text.lower()
+
+
+def _field_path(text: str) -> str:
+    if not all(text.split(".")):
+        raise ValueError('must be a field of the request, such as "user" or "metadata.user_id"')
+    return text
+
+
+def _longer_than_zero(seconds: float) -> float:
+    if seconds <= 0:
+        raise ValueError("must be longer than zero")
+    return seconds
+
+
+def _from_text(parse: Callable[[str], T]) -> PlainValidator:
+    return PlainValidator(lambda value: parse(str(value)))
+
+
+Variable = Annotated[str, AfterValidator(variable_name)]
+File = Annotated[str, AfterValidator(file_path)]
+Url = Annotated[str, AfterValidator(http_url)]
+Period = Annotated[Duration, AfterValidator(_longer_than_zero)]
+Size = Annotated[float, Field(gt=0, le=4096, allow_inf_nan=False)]
+Listener = Annotated[Address, _from_text(Address.parse)]
+OptionalListener = Annotated[Address | None, _from_text(lambda text: None if text == "off" else Address.parse(text))]
+Right = Literal["read", "approve", "manage"]
+
+
+class Server(Setting):
+    listen: Listener = Address("127.0.0.1", 8484)
+    admin: OptionalListener = Address("127.0.0.1", 8485)
+    admin_token_env: Variable = "ECLUSE_ADMIN_TOKEN"
+    admin_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
+    database: Annotated[str, AfterValidator(_database)] = "ecluse.db"
+    database_env: Variable | None = None
+    retention: Period = 30 * DAY
+    audit_retention: Period = 365 * DAY
+    tls_cert: File | None = None
+    tls_key: File | None = None
+    upstream_ca: File | None = None
+    drain: Duration = 30.0
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.database_env and "database" in self.model_fields_set:
+            self.refuse("database_env", 'set "database" or "database_env", not both')
+        if bool(self.tls_cert) != bool(self.tls_key):
+            self.refuse("tls_cert" if self.tls_cert else "tls_key", '"tls_cert" and "tls_key" go together: set both')
+        return self
+
+
+class Agent(Setting):
+    upstream: Annotated[str, AfterValidator(upstream_url)]
+    key_env: Variable | None = None
+    upstream_key_env: Variable | None = None
+    principal_from: Annotated[str, AfterValidator(_field_path)] | None = None
+    unlisted: Decision = "allow"
+    mode: Literal["enforce", "observe"] = "enforce"
+    validate_arguments: bool = Field(default=True, alias="validate")
+    max_reasks: Annotated[int, Field(ge=0, le=100)] = 3
+    pass_routes: tuple[Annotated[str, AfterValidator(_route)], ...] = ()
+
+
+class DataSource(Setting):
+    file: File | None = None
+    url: Annotated[str, AfterValidator(_data_url)] | None = None
+    cache: Duration = 0.0
+    token_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if bool(self.file) == bool(self.url):
+            self.refuse("url", 'a data source has either "file" or "url"')
+        for field in ("cache", "token_env"):
+            if self.file and field in self.model_fields_set:
+                self.refuse(field, f'"{field}" goes with "url": a file is read again when it changes')
+        return self
+
+
+class Approvals(Setting):
+    expires: Period = HOUR
+    wait: Duration = 4 * MINUTE
+    hook: Annotated[str, AfterValidator(_hook)] | None = None
+    notify: Url | None = None
+    notify_env: Variable | None = None
+    token_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.notify and self.notify_env:
+            self.refuse("notify_env", 'set "notify" or "notify_env", not both')
+        if self.token_env and not (self.notify or self.notify_env or is_url(self.hook or "")):
+            self.refuse("token_env", '"token_env" needs "notify", "notify_env" or a "hook" that is a URL')
+        return self
+
+
+class Redaction(Setting):
+    policies: tuple[Annotated[str, AfterValidator(_redaction_policy)], ...] = ("secrets", "personal")
+    patterns: tuple[Text, ...] = ()
+
+
+class Limits(Setting):
+    body_mib: Size = 64
+    nesting: Annotated[int, Field(ge=1, le=1000)] = 200
+    arguments_mib: Size = 4
+    calls_per_reply: Annotated[int, Field(ge=1)] = 128
+    first_byte: Period = 720.0
+    silence: Period = 300.0
+    hook: Period = 5.0
+
+    @property
+    def body_bytes(self) -> int:
+        return max(1, int(self.body_mib * MIB))
+
+    @property
+    def argument_bytes(self) -> int:
+        return max(1, int(self.arguments_mib * MIB))
+
+
+class Operator(Setting):
+    token_env: Variable
+    may: tuple[Right, ...] = ("read",)
+
+
+class Settings(Policy):
+    server: Server = Field(default_factory=Server)
+    agents: dict[str, Agent] = Field(default_factory=dict)
+    data: dict[str, DataSource] = Field(default_factory=dict)
+    approvals: Approvals = Field(default_factory=Approvals)
+    redaction: Redaction = Field(default_factory=Redaction)
+    limits: Limits = Field(default_factory=Limits)
+    operators: dict[str, Operator] = Field(default_factory=dict)
