@@ -27,7 +27,7 @@ _DEEPEST = 64
 _POSITION = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Config:
     settings: Settings
     path: Path  # absolute
