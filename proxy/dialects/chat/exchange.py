@@ -1,0 +1,153 @@
+"""One chat request, from the client's bytes to the provider's and back."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from proxy.dialects import jsonio, reading, sse
+from proxy.dialects.chat import history, whole
+from proxy.dialects.chat.calls import without
+from proxy.dialects.chat.content import visible_text
+from proxy.dialects.chat.fragments import too_many_calls
+from proxy.dialects.chat.hosted import find_offers
+from proxy.dialects.chat.request import read_request
+from proxy.dialects.chat.rounds import SPELLING, Choice, Round
+from proxy.dialects.chat.stream import StreamReader
+from proxy.dialects.chat.writer import Identity, Writer
+from proxy.dialects.neutral import Bounds, Echo, Exchange, Hosted, Json, Message, Outcome, Reply, Ruling, Rulings
+from rules.calls import Call
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
+_NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}  # Mistral's SDK insists on some
+
+
+class ChatExchange(Exchange):
+    name = "chat"
+
+    def __init__(self, raw: bytes, bounds: Bounds) -> None:
+        body = reading.request_object(raw, bounds)
+        self.request = read_request(body)
+        self._offers = find_offers(body)
+        self.request.hosted = [offer.hosted for offer in self._offers]
+        self._raw, self._bounds = raw, bounds
+        self._edited: Json | None = None
+        self._identity = Identity(self.request.model)
+        self._writer = Writer(self._identity, _wants_usage(body)) if self.request.stream else None
+        self._reader: StreamReader | None = None
+        self._round = Round({}, [])
+        self._earlier: list[Json] = []  # the messages of the rounds that were refused whole
+        self._usage: Any = None
+
+    @staticmethod
+    def error_body(status: int, message: str) -> bytes:
+        kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+        return jsonio.dumps({"error": {"message": message, "type": kind, "param": None, "code": None}})
+
+    def splice(self, hidden: Mapping[int, Json]) -> None:
+        if hidden:
+            body = self._editable()
+            body["messages"] = history.spliced(body["messages"], hidden)
+
+    def withdraw(self, hosted: Sequence[Hosted]) -> None:
+        for offer in self._offers:
+            if offer.remove and offer.hosted in hosted:
+                offer.remove(self._editable())
+
+    def _editable(self) -> Json:
+        if self._edited is None:
+            self._edited = jsonio.loads_whole(self._raw)
+        return self._edited
+
+    def body(self) -> bytes:
+        self._reader = None
+        return self._raw if self._edited is None else jsonio.dumps(self._edited)
+
+    def read_whole(self, raw: bytes) -> tuple[Reply, bytes]:
+        said = whole.read_round(raw, self.request, self._bounds)
+        self._identity.learn(said.head)
+        reply = self._accept(said)
+        if self._writer and not said.unjudged:
+            self._writer.relay_whole(said)
+        return reply, self._written()
+
+    def read_events(self, events: Iterable[sse.Event]) -> bytes:
+        self._stream().read(events)
+        return self._written()
+
+    def end_of_stream(self) -> Reply:
+        return self._accept(self._stream().end())
+
+    def _stream(self) -> StreamReader:
+        if self._reader is None:
+            self._reader = StreamReader(self.request, self._bounds, self._identity, self._writer)
+        return self._reader
+
+    def _accept(self, said: Round) -> Reply:
+        calls = [[call.call for call in choice.calls] for choice in said.choices]
+        if sum(map(len, calls)) > self._bounds.calls_per_reply:
+            raise too_many_calls(self._bounds.calls_per_reply)
+        self._round = said
+        self._usage = reading.add_usage(self._usage, said.usage)
+        return Reply(calls or [[]], said.tokens, said.unjudged)
+
+    def _written(self) -> bytes:
+        return self._writer.take() if self._writer else b""
+
+    def ask_again(self, rulings: Sequence[Ruling]) -> None:
+        choice = self._round.choices[0]
+        refused = history.refused_round(choice, rulings, self.request.tools)
+        self._earlier += refused
+        history.add_round(self._editable(), refused)
+        if self._writer:
+            self._writer.next_round(choice)
+
+    def outcome(self, rulings: Rulings) -> Outcome:
+        choices = self._round.choices or [Choice(0, {}, [], None)]
+        return Outcome([self._echo(choice, ruled) for choice, ruled in zip(choices, rulings, strict=True)])
+
+    def _echo(self, choice: Choice, rulings: Sequence[Ruling]) -> Echo:
+        if self._writer:
+            text = self._writer.text_of(choice, rulings)
+        else:
+            text = visible_text(whole.client_content(choice, rulings))
+        calls = [
+            Call("" if wire.legacy else ruling.client_id, wire.call.tool, wire.call.arguments, wire.call.free_text)
+            for wire, ruling in choice.released(rulings)
+        ]
+        hidden = history.hidden_part(self._earlier, choice, rulings, self.request.tools)
+        return Echo(Message("assistant", text, calls), hidden)
+
+    def release(self, rulings: Rulings) -> bytes:
+        said = self._round
+        if self._writer:
+            if said.unjudged and self._reader is None:  # held back by `read_whole`
+                self._writer.relay_whole(said)
+            self._writer.finish(said.choices, rulings, self._usage)
+            return self._written()
+        ruled = list(zip(said.choices, rulings, strict=False))
+        if said.raw is not None and not self._earlier and all(_untouched(*pair) for pair in ruled):
+            return said.raw
+        refused = any(ruling.refusal is not None for choice in rulings for ruling in choice)
+        head = without(said.head, SPELLING) if refused else said.head
+        choices = [whole.write_choice(*pair) for pair in ruled]
+        usage = self._usage or _NO_USAGE
+        return jsonio.dumps({**head, **self._identity.fields("chat.completion"), "choices": choices, "usage": usage})
+
+    def keep_alive(self) -> bytes:
+        if self._writer:
+            self._writer.keep_alive()
+        return self._written()
+
+    def failure(self, message: str) -> bytes:
+        return self._written() + sse.frame(self.error_body(502, message))
+
+
+def _wants_usage(body: Json) -> bool:
+    options = body.get("stream_options")
+    return isinstance(options, dict) and bool(options.get("include_usage"))
+
+
+def _untouched(choice: Choice, rulings: Sequence[Ruling]) -> bool:
+    return all(
+        ruling.refusal is None and (wire.legacy or ruling.client_id == wire.call.id)
+        for wire, ruling in zip(choice.calls, rulings, strict=True)
+    )

@@ -1,0 +1,158 @@
+"""The ways in which a request switches on tools that the provider runs, and how each is switched off."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from proxy.dialects import jsonio
+from proxy.dialects.chat.request import is_clients, objects_in
+from proxy.dialects.neutral import Hosted, Json
+from rules.calls import HOSTED, Call, Tool
+
+WEB_SEARCH = "web_search"
+_VERSION = re.compile(r"(_preview|_v\d+|[_-]\d{4}[_-]?\d\d[_-]?\d\d)+$")
+_ANY_WEB_SEARCH = re.compile(r"(web|browser|google|live)_?search", re.IGNORECASE)
+_SEARCH_MODEL = re.compile(r"-search-(preview|api)|(^|/)sonar($|[-:])", re.IGNORECASE)
+_ONLINE = re.compile(r":online(?=:|$)", re.IGNORECASE)
+_COMPOUND_MODEL = re.compile(r"groq/compound|(^|/)compound(-beta|-mini|$)", re.IGNORECASE)
+_COMPOUND_DEFAULTS = (WEB_SEARCH, "visit_website", "code_interpreter")
+_CREDENTIAL = re.compile(r"auth(orization)?$|headers|secret|password|credential|key$|token$", re.IGNORECASE)
+
+Remover = Callable[[Json], object]
+
+
+class Offer(NamedTuple):
+    hosted: Hosted
+    remove: Remover | None  # edits a copy of the request
+
+
+def find_offers(body: Json) -> list[Offer]:
+    return [*_in_tools(body), *_in_switches(body), *_in_models(body), *_in_compound(body)]
+
+
+def _offer(kind: str, settings: Any, remove: Remover | None) -> Offer:
+    name = _VERSION.sub("", kind.removeprefix("openrouter:").removeprefix("$")[:200])
+    tool = Tool(HOSTED, WEB_SEARCH if _ANY_WEB_SEARCH.match(name) else name or "unknown")
+    arguments = jsonio.dumps(_without_credentials(settings) if isinstance(settings, dict) else {})
+    return Offer(Hosted(Call("", tool, arguments.decode()), removable=remove is not None), remove)
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_credentials(item) for key, item in value.items() if not _CREDENTIAL.search(key)}
+    return [_without_credentials(item) for item in value] if isinstance(value, list) else value
+
+
+def _in_tools(body: Json) -> Iterator[Offer]:
+    for tool in objects_in(body, "tools"):
+        if not is_clients(tool):
+            settings = {key: value for key, value in tool.items() if key != "type"}
+            for kind in _kinds(tool):
+                yield _offer(kind, settings, partial(_remove_tool, tool))
+
+
+def _kinds(tool: Json) -> list[str]:
+    kind = tool.get("type")
+    if kind is None:  # Gemini names a tool by its key
+        return list(tool)
+    if kind == "builtin_function" and isinstance(inner := tool.get("function"), dict):  # Kimi
+        return [str(inner.get("name"))]
+    return [str(kind)]
+
+
+def _remove_tool(tool: Json, body: Json) -> None:
+    # Compared as the fast parser reads them, since this copy of the request may hold more digits.
+    body["tools"] = [other for other in body.get("tools", ()) if jsonio.loads(jsonio.dumps(other)) != tool]
+    if not body["tools"]:
+        for key in "tools", "tool_choice", "parallel_tool_calls":
+            body.pop(key, None)
+    elif isinstance(choice := body.get("tool_choice"), dict):
+        allowed = choice.get("allowed_tools")
+        if isinstance(allowed, dict) and isinstance(allowed.get("tools"), list):
+            allowed["tools"] = [other for other in allowed["tools"] if not _names(other, tool)]
+            body["tool_choice"] = choice if allowed["tools"] else "none"
+        elif _names(choice, tool):
+            body["tool_choice"] = "auto"
+    elif choice is not None and choice == tool.get("type"):
+        body["tool_choice"] = "auto"
+
+
+def _names(choice: Any, tool: Json) -> bool:
+    if not isinstance(choice, dict):
+        return False
+    name = choice["function"].get("name") if isinstance(choice.get("function"), dict) else choice.get("name")
+    return choice.get("type") == tool.get("type") or (name is not None and name == tool.get("name"))
+
+
+def _in_switches(body: Json) -> Iterator[Offer]:
+    for key in "web_search_options", "search_parameters", "enable_search":  # OpenAI, xAI, Qwen
+        value = body.get(key)
+        if value is not None and value is not False and not (isinstance(value, dict) and value.get("mode") == "off"):
+            yield _offer(WEB_SEARCH, value, partial(_remove_key, key))
+    for plugin in _list(body.get("plugins")):
+        if _is_web_plugin(plugin):
+            yield _offer(WEB_SEARCH, plugin, _remove_web_plugin)
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _remove_key(key: str, body: Json) -> None:
+    body.pop(key, None)
+
+
+def _is_web_plugin(plugin: Any) -> bool:
+    return isinstance(plugin, dict) and plugin.get("id") == "web" and plugin.get("enabled") is not False
+
+
+def _remove_web_plugin(body: Json) -> None:
+    if others := [plugin for plugin in body.pop("plugins", ()) if not _is_web_plugin(plugin)]:
+        body["plugins"] = others
+
+
+def _models(body: Json) -> list[str]:
+    """The model, and those that OpenRouter may fall back on."""
+    return [model for model in (body.get("model"), *_list(body.get("models"))) if isinstance(model, str)]
+
+
+def _in_models(body: Json) -> Iterator[Offer]:
+    for model in _models(body):
+        if _SEARCH_MODEL.search(model):
+            yield _offer(WEB_SEARCH, {"model": model}, None)
+        elif _ONLINE.search(model):
+            yield _offer(WEB_SEARCH, {"model": model}, _go_offline)
+
+
+def _go_offline(body: Json) -> None:
+    def offline(model: Any) -> Any:
+        return _ONLINE.sub("", model) if isinstance(model, str) else model
+
+    for key in body.keys() & {"model", "models"}:
+        body[key] = [offline(model) for model in body[key]] if isinstance(body[key], list) else offline(body[key])
+
+
+def _in_compound(body: Json) -> Iterator[Offer]:
+    """Groq's compound models have their tools on by default, so taking one off their list is no sure way to stop it."""
+    enabled = [str(kind) for kind in _enabled_tools(body)]
+    if any(map(_COMPOUND_MODEL.search, _models(body))):
+        for kind in enabled or _COMPOUND_DEFAULTS:
+            yield _offer(kind, body.get("search_settings"), None)
+    else:
+        for kind in enabled:
+            yield _offer(kind, body.get("search_settings"), partial(_disable, kind))
+
+
+def _enabled_tools(body: Json) -> list[Any]:
+    value: Any = body
+    for key in "compound_custom", "tools", "enabled_tools":
+        value = value.get(key) if isinstance(value, dict) else None
+    return _list(value)
+
+
+def _disable(kind: str, body: Json) -> None:
+    enabled = _enabled_tools(body)
+    enabled[:] = [other for other in enabled if str(other) != kind]
+    if not enabled:
+        body.pop("compound_custom", None)

@@ -1,0 +1,99 @@
+"""What the provider said in one round, whether it came whole or as a stream."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy.dialects.chat.calls import WireCall
+from proxy.dialects.neutral import BadReply, Json, ProviderFailed, Request, Ruling
+
+STRAY = "something shaped like a tool call, outside `tool_calls`"
+# Fields that give the model's raw output, and so spell out its calls.
+SPELLING = frozenset({"logprobs", "token_ids", "raw_output", "text", "__verbose"})
+HOLDERS = ("message", "delta", "messages")
+
+
+@dataclass(slots=True)
+class Choice:
+    index: int
+    message: Json  # without its calls
+    calls: list[WireCall]
+    finish: Any
+    extras: Json = field(default_factory=dict)  # its other fields
+    hosted_steps: list[Json] = field(default_factory=list)  # Mistral: messages of the tools that it ran on the way
+    holders: Sequence[str] = ("message",)  # where the message stood
+
+    def released(self, rulings: Sequence[Ruling]) -> list[tuple[WireCall, Ruling]]:
+        return [(call, ruling) for call, ruling in zip(self.calls, rulings, strict=True) if ruling.refusal is None]
+
+    def finish_for(self, released: list[tuple[WireCall, Ruling]]) -> Any:
+        """Agents branch on the finish reason, so it has to match what they get."""
+        if self.finish in ("length", "model_length", "content_filter"):
+            return self.finish
+        if released:
+            return "function_call" if released[0][0].legacy else "tool_calls"
+        return (
+            "stop" if not self.finish or self.calls or self.finish in ("tool_calls", "function_call") else self.finish
+        )
+
+
+@dataclass(slots=True)
+class Round:
+    head: Json  # the fields beside `choices` and `usage`
+    choices: list[Choice]
+    usage: Any = None
+    unjudged: str | None = None
+    raw: bytes | None = None  # its own bytes, if they may be passed on
+
+    @property
+    def tokens(self) -> int:
+        def count(key: str) -> int:
+            value = self.usage.get(key) if isinstance(self.usage, dict) else None
+            return value if type(value) is int and value > 0 else 0
+
+        return count("total_tokens") or count("prompt_tokens") + count("completion_tokens")
+
+
+def provider_may_run(call: WireCall, request: Request) -> bool:
+    """Whether a call that the reply itself answers is the provider's own: the client has no such tool to run."""
+    return bool(request.hosted) and bool(call.call.id) and call.call.tool not in request.tools
+
+
+def choices_in(body: Json) -> list[Json]:
+    """The choices of a reply or a chunk, unless it reports an error."""
+    if body.get("error") or body.get("object") == "error":
+        raise failure_in(body)
+    choices = body.get("choices")
+    if choices is None:
+        return []
+    if not isinstance(choices, list):
+        raise BadReply("its `choices` are not a list")
+    for choice in choices:
+        if not isinstance(choice, dict):
+            raise BadReply("one of its choices is not an object")
+        if choice.get("error") or choice.get("finish_reason") == "error":
+            raise failure_in(choice)
+    return choices
+
+
+def failure_in(holder: Json) -> ProviderFailed:
+    error = holder.get("error") or holder
+    message = error.get("message") if isinstance(error, dict) else error
+    return ProviderFailed(message if message and isinstance(message, str) else "The reply ended in an error.")
+
+
+def checked_message(message: Any) -> Json:
+    if not isinstance(message, dict):
+        raise BadReply("one of its messages is not an object")
+    content = message.get("content")
+    if content is not None and not isinstance(content, (str, list)):
+        raise BadReply("its `content` is neither text nor a list of parts")
+    return message
+
+
+def messages_in(choice: Json) -> list[Json]:
+    """Mistral's list of messages, which may stand in place of `message`."""
+    messages = choice.get("messages")
+    if not isinstance(messages, list | None):
+        raise BadReply("its `messages` are not a list")
+    return [checked_message(message) for message in messages or ()]

@@ -1,0 +1,137 @@
+"""The client's stream: one id, one role and one finish per choice, however many rounds it takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from proxy.dialects import jsonio, reading, sse
+from proxy.dialects.chat.calls import with_calls, without
+from proxy.dialects.chat.content import gap, merged_content, visible_text
+from proxy.dialects.chat.rounds import SPELLING, Choice, Round
+from proxy.dialects.neutral import Json, Ruling, Rulings
+
+_IN_EVERY_CHUNK = ("system_fingerprint", "service_tier")  # OpenAI's accumulator keeps only the last chunk's
+_NOT_PASSED = SPELLING | {"id", "object", "created", "model", "choices", "usage"}
+
+
+class Identity:
+    """The one id, model and time of a reply: the first that the provider gave."""
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._seen: Json = {}
+
+    def learn(self, head: Json) -> None:
+        for key, kind in ("id", str), ("created", int), ("model", str):
+            if key not in self._seen and type(head.get(key)) is kind and head[key]:
+                self._seen[key] = head[key]
+
+    def fields(self, kind: str) -> Json:
+        seen = self._seen
+        if "id" not in seen:
+            import secrets
+
+            seen["id"] = "chatcmpl-" + secrets.token_hex(12)
+        model = seen.get("model", self._model)
+        return {"id": seen["id"], "object": kind, "created": seen.get("created", 0), "model": model}
+
+
+class Writer:
+    def __init__(self, identity: Identity, usage_alone: bool) -> None:
+        self.frames: list[bytes] = []  # written, and not yet taken
+        self.usage_alone = usage_alone  # a client that did not ask for it may trip on a chunk with no choice
+        self._identity = identity
+        self._constant: Json = {}
+        self._unsent: Json = {}  # fields of chunks that were held back; they ride on the next frame
+        self._earlier: dict[int, str] = {}  # for each choice that has begun, its text in the rounds before this one
+        self._resumed: set[int] = set()  # the choices that have said something in this round
+
+    def take(self) -> bytes:
+        taken = b"".join(self.frames)
+        self.frames.clear()
+        return taken
+
+    def note(self, chunk: Json) -> None:
+        """Keep the fields beside `choices` for the next frame."""
+        for key in chunk:
+            if key not in _NOT_PASSED:
+                (self._constant if key in _IN_EVERY_CHUNK else self._unsent)[key] = chunk[key]
+
+    def relay(self, index: int, delta: Json, extras: Json) -> bool:
+        """Pass on a delta that holds no call. True if it went out as it came."""
+        given = delta
+        if index not in self._earlier:
+            self._earlier[index] = ""
+            delta = {"role": "assistant", **delta}
+        elif not delta and not any(extras.values()):
+            return False
+        if index not in self._resumed and (text := visible_text(delta.get("content"))):
+            self._resumed.add(index)
+            if space := gap(self._earlier[index], text):
+                delta = {**delta, "content": merged_content([space, delta["content"]])}
+        self._write([{"index": index, "delta": delta, **extras, "finish_reason": None}])
+        return delta is given
+
+    def relay_hosted_steps(self, index: int, steps: list[Json]) -> None:
+        self.relay(index, {}, {})
+        for step in steps:
+            self._write([{"index": index, "delta": step, "finish_reason": None}])
+
+    def relay_whole(self, said: Round) -> None:
+        """The provider answered in one body, though it was asked for a stream."""
+        self.note(said.head)
+        for choice in said.choices:
+            self.relay_hosted_steps(choice.index, choice.hosted_steps)
+            self.relay(choice.index, without(choice.message, ("role",)), {})
+
+    def text_of(self, choice: Choice, rulings: Sequence[Ruling] = ()) -> str:
+        """All the text that the client has of this choice, once these rulings are released."""
+        earlier, text = self._earlier.get(choice.index, ""), visible_text(choice.message.get("content"))
+        text = earlier + gap(earlier, text) + text
+        if rulings and not choice.released(rulings):
+            reasons = reading.reasons_as_text(rulings)
+            return text + gap(text, reasons) + reasons
+        return text
+
+    def next_round(self, choice: Choice) -> None:
+        self._earlier[choice.index] = self.text_of(choice)
+        self._resumed.clear()
+
+    def finish(self, choices: list[Choice], rulings: Rulings, usage: Any) -> None:
+        endings = [self._release(choice, ruled) for choice, ruled in zip(choices, rulings, strict=False)]
+        for ending in endings[:-1]:
+            self._write([ending])
+        if usage is None:
+            self._write(endings[-1:])
+        elif self.usage_alone:
+            self._write(endings[-1:])
+            self._write([], usage=usage)
+        else:
+            self._write(endings[-1:], usage=usage)
+        self.frames.append(b"data: [DONE]\n\n")
+
+    def _release(self, choice: Choice, rulings: Sequence[Ruling]) -> Json:
+        """Write a choice's calls, each whole, or else the reasons. Returns its last chunk."""
+        released = choice.released(rulings)
+        deltas = [
+            with_calls({}, [(call, {**call.for_client(ruling), "index": position})])
+            for position, (call, ruling) in enumerate(released)
+        ]
+        if choice.calls and not released:
+            deltas.append({"content": self.text_of(choice, rulings)[len(self.text_of(choice)) :]})
+        for delta in deltas:
+            self._write([{"index": choice.index, "delta": delta, "finish_reason": None}])
+        extras = choice.extras if len(released) == len(choice.calls) else without(choice.extras, SPELLING)
+        return {"index": choice.index, "delta": {}, **extras, "finish_reason": choice.finish_for(released)}
+
+    def keep_alive(self) -> None:
+        if self._earlier:  # comments do not reset every client's idle timer
+            self._write([{"index": next(iter(self._earlier)), "delta": {}, "finish_reason": None}])
+        else:  # with no blank line after it, which some SDKs take for an empty event
+            self.frames.append(b": keep-alive\n")
+
+    def _write(self, choices: list[Json], **more: Any) -> None:
+        head = self._identity.fields("chat.completion.chunk")
+        self.frames.append(
+            sse.frame(jsonio.dumps({**head, "choices": choices, **self._constant, **self._unsent, **more}))
+        )
+        self._unsent.clear()
