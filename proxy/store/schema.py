@@ -1,0 +1,98 @@
+"""Bringing a database to today's schema, while other processes may be doing the same."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from sqlalchemy import Connection, select
+
+from proxy.store import tables
+from proxy.store.errors import NoDatabase, StoreError
+from proxy.store.link import Database, Link
+
+MIGRATIONS = Path(__file__).parents[2] / "migrations"
+MIGRATION_LOCK = 0x45434C555345
+
+_HASH_KEY = select(tables.meta.c.value).where(tables.meta.c.name == "hash_key")
+
+
+async def prepare(link: Link, *, create: bool) -> None:
+    database = link.database
+    if database.file and not os.path.exists(database.file):
+        if not create:
+            raise NoDatabase(f"{database.name} does not exist yet; `ecluse serve` makes it")
+        _create_private(database.file)
+    revision = await _revision(link)
+    if revision is None and not create:
+        raise NoDatabase(f"{database.name} is empty; `ecluse serve` sets it up")
+    if revision is not None and revision > tables.REVISION:
+        raise _too_new(database, revision)
+    if database.file:
+        await _use_write_ahead_log(link)
+    if revision != tables.REVISION:
+        await _migrate(database)
+
+
+async def hash_key(link: Link) -> bytes:
+    """Also checks the revision: a link that reopens may find another database than it left."""
+    revision = await _revision(link)
+    if revision != tables.REVISION:
+        await link.close()
+        raise _too_new(link.database, revision) if revision else StoreError(f"{link.database.name} has lost its tables")
+    return bytes.fromhex((await link.rows(_HASH_KEY))[0][0])
+
+
+def _create_private(file: Path) -> None:
+    try:
+        os.close(os.open(file, os.O_CREAT | os.O_WRONLY, 0o600))
+    except OSError as error:
+        raise StoreError(f"{file} cannot be created: {error.strerror}") from None
+
+
+async def _revision(link: Link) -> str | None:
+    if link.database.file:
+        names = {row[0] for row in await link.run("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        if names and "alembic_version" not in names:
+            raise StoreError(f"{link.database.name} holds another program's tables; name a file of Ecluse's own")
+    else:
+        names = {row[0] for row in await link.run("SELECT to_regclass('alembic_version')::text")}
+    found = await link.run("SELECT version_num FROM alembic_version") if "alembic_version" in names else []
+    return str(found[0][0]) if found else None
+
+
+def _too_new(database: Database, revision: str) -> StoreError:
+    return StoreError(
+        f"{database.name} was written by a newer version of Ecluse (schema {revision!r}; this one knows up to "
+        f"{tables.REVISION!r}). It was left untouched. Upgrade Ecluse, or name another database."
+    )
+
+
+async def _use_write_ahead_log(link: Link) -> None:
+    # Changing the journal mode does not wait for a lock, as other statements do.
+    for tries_left in reversed(range(50)):
+        try:
+            await link.run("PRAGMA journal_mode=WAL")
+            return
+        except StoreError as error:
+            if "locked" not in str(error) or not tries_left:
+                raise
+            await asyncio.sleep(0.05)
+
+
+async def _migrate(database: Database) -> None:
+    lock = "BEGIN IMMEDIATE" if database.file else f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
+    try:
+        async with database.engine.connect() as connection:
+            await connection.exec_driver_sql(lock)
+            await connection.run_sync(_upgrade)
+            await connection.commit()
+    except Exception as error:
+        raise database.failure(error) from error
+
+
+def _upgrade(connection: Connection) -> None:
+    from alembic import command, config  # slow to load, and seldom needed
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(settings, "head")

@@ -1,0 +1,83 @@
+"""The store, as the rest of the proxy uses it. It caches nothing, so any number of processes may share it."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Collection
+
+from proxy.store import schema, statements
+from proxy.store.ledger import Ledger
+from proxy.store.link import Database, Link
+from proxy.store.reader import MOST_KEYS, Reader
+from proxy.store.rows import Approval, Changes, ConversationRow, Event, Mark, Piece, Round
+from proxy.store.writer import Writer
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.writer = Writer(Link(database))
+        self.atomically = self.writer.submit
+        self._turns = Reader(Link(database))
+        self.queries = Reader(Link(database))  # for operators: a slow search of the log holds up no turn
+
+    @property
+    def hash_key(self) -> bytes:
+        return self.writer.hash_key
+
+    async def families(self, families: Collection[str]) -> list[ConversationRow]:
+        return [ConversationRow._make(row) for row in await self._turns.look_up(statements.FAMILIES, families)]
+
+    async def marks(self, keys: Collection[int]) -> dict[int, Mark]:
+        ordered, found = list(keys), {}
+        for start in range(0, len(ordered), MOST_KEYS // 2):
+            for row in await self._turns.look_up(statements.MARKS, ordered[start : start + MOST_KEYS // 2]):
+                found[row[0]] = Mark._make(row)
+        return found
+
+    async def pieces(self, keys: Collection[int]) -> list[Piece]:
+        return [Piece._make(row) for row in await self._turns.look_up(statements.PIECES, set(keys))]
+
+    async def echoes(self, conversation: str) -> list[Round]:
+        """A conversation's hidden rounds, the newest first."""
+        return [Round._make(row) for row in await self._turns.rows(statements.ECHOES, conversation=conversation)]
+
+    async def sequel(self, conversation: str, key: int) -> Round | None:
+        found = await self._turns.rows(statements.SEQUEL, conversation=conversation, key=key)
+        return Round._make(found[0]) if found else None
+
+    async def approval(self, id: str) -> Approval | None:
+        found = await self._turns.look_up(statements.APPROVALS, [id])
+        return Approval._make(found[0]) if found else None
+
+    async def settled_among(self, ids: Collection[str]) -> list[str]:
+        return [row[0] for row in await self._turns.rows(statements.settled_approvals, ids=list(ids))]
+
+    async def log(self, *events: Event) -> None:
+        async def step(_: Ledger, changes: Changes) -> None:
+            changes.events += events
+
+        await self.atomically(step)
+
+    async def keep_policy(self, hash: str, text: str) -> None:
+        async def step(ledger: Ledger, _: Changes) -> None:
+            await ledger.link.many(statements.PUT_POLICY, [(hash, time.time(), text)])
+
+        await self.atomically(step)
+
+    async def close(self) -> None:
+        await self.queries.close()
+        await self._turns.close()
+        await self.writer.close()
+        await self.database.engine.dispose()
+
+
+@contextlib.asynccontextmanager
+async def open_store(location: str, *, create: bool = True) -> AsyncIterator[Store]:
+    """`location` is a file's path or a postgresql:// URL. Raises StoreError; NoDatabase if it may not be created."""
+    store = Store(Database(location))
+    try:
+        await schema.prepare(store.writer.link, create=create)
+        store.writer.hash_key = await schema.hash_key(store.writer.link)
+        yield store
+    finally:
+        await store.close()

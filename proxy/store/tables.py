@@ -1,0 +1,125 @@
+"""The schema as it is today. `migrations/` builds it, and a test keeps the two alike."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+# Only SQLite's INTEGER makes the key the row's own id, with no second index.
+RowKey = BigInteger().with_variant(Integer(), "sqlite")
+
+meta = Table(
+    "meta",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+policies = Table(
+    "policies",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("text", Text, nullable=False),
+)
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("family", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("name", Text, nullable=False, index=True),
+    Column("principal", Text),
+    Column("created", Double, nullable=False),
+    Column("touched", Double, nullable=False),
+    Column("seen", LargeBinary, nullable=False),
+    Column("state", Text, nullable=False),
+)
+
+marks = Table(
+    "marks",
+    metadata,
+    Column("key", RowKey, primary_key=True, autoincrement=False),
+    Column("conversation", Text, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("data", Text, nullable=False),
+)
+
+pieces = Table(
+    "pieces",
+    metadata,
+    Column("key", BigInteger, primary_key=True),
+    Column("flavour", BigInteger, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("first", Double, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("key", BigInteger, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("data", Text, nullable=False),
+)
+
+charges = Table(
+    "charges",
+    metadata,
+    Column("tally", BigInteger, primary_key=True),
+    Column("call", BigInteger, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("amount", Text, nullable=False),  # a decimal: SQLite has no exact type for it
+    Column("holder", Text),
+    Column("lasting", Boolean, nullable=False),
+    Index("ix_charges_window", "tally", "time", "amount"),
+    sqlite_with_rowid=False,
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("conversation", Text, nullable=False, index=True),
+    Column("fingerprint", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("spent", Boolean, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("expires", Double, nullable=False),
+    Column("notify_at", Double),
+    Column("arguments", Text),
+    Column("data", Text, nullable=False),
+    Index("ix_approvals_state", "state", "created"),
+)
+
+tools = Table(
+    "tools",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("tool", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("outline", Text, nullable=False),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", RowKey, primary_key=True),
+    Column("time", Double, nullable=False, index=True),
+    Column("kind", Text, nullable=False),
+    Column("agent", Text),
+    Column("conversation", Text, index=True),
+    Column("principal", Text),
+    Column("request", Text, index=True),
+    Column("tool", Text),
+    Column("decision", Text),
+    Column("rule", Text),
+    Column("held", Boolean, nullable=False),
+    Column("record", Text, nullable=False),
+    sqlite_autoincrement=True,  # a follower of the log must never meet an id again
+)

@@ -1,0 +1,125 @@
+"""The single writer: one transaction, and so one sync to disk, for all the steps that are waiting.
+
+A step reads and writes under locks that hold across processes: SQLite's write lock, or PostgreSQL's advisory locks
+on what the step names. That is what makes "judge and record" atomic.
+"""
+
+import asyncio
+import time
+import zlib
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, NamedTuple, TypeVar
+
+from proxy.store import schema
+from proxy.store.errors import StoreError
+from proxy.store.ledger import Ledger
+from proxy.store.link import Link
+from proxy.store.rows import Changes, Event
+
+T = TypeVar("T")
+Step = Callable[[Ledger, Changes], Awaitable[T]]
+Listener = Callable[[list[Event], float], None]
+
+MOST_WAITING = 10_000
+MOST_IN_A_GROUP = 128
+
+
+class _Job(NamedTuple):
+    step: Step[Any]
+    families: Collection[str]
+    marks: Collection[int]
+    locks: Collection[str]
+    done: asyncio.Future[Any]
+
+
+class Writer:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.hash_key = b""
+        self.listeners: list[Listener] = []  # told of each commit's records, and how many seconds it took
+        self._waiting: deque[_Job] = deque()
+        self._task: asyncio.Task[None] | None = None
+
+    def submit(
+        self, step: Step[T], families: Collection[str] = (), marks: Collection[int] = (), locks: Collection[str] = ()
+    ) -> asyncio.Future[T]:
+        """The step's result, once its changes are durable. If its caller has gone by its turn, it does not run."""
+        if len(self._waiting) >= MOST_WAITING:
+            raise StoreError(f"{self.link.database.name}: too many writes are waiting")
+        done = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Job(step, families, marks, locks, done))
+        if self._task is None:
+            self._task = asyncio.create_task(self._work())
+        return done
+
+    async def close(self) -> None:
+        if self._task is not None:
+            await self._task
+        await self.link.close()
+
+    async def _work(self) -> None:
+        try:
+            while self._waiting:
+                await self._commit_group()
+        finally:
+            self._task = None
+
+    async def _commit_group(self) -> None:
+        started, jobs = time.perf_counter(), []
+        try:
+            await self._begin()
+            jobs = [self._waiting.popleft() for _ in range(min(len(self._waiting), MOST_IN_A_GROUP))]
+            ledger = await self._lock_and_load(jobs)
+            results = [await self._run(job, ledger) for job in jobs]
+            await ledger.flush()
+            await self.link.run("COMMIT")
+        except Exception as error:
+            # Those behind would only wait as long again for the same fault.
+            jobs += self._waiting
+            self._waiting.clear()
+            await self.link.close()
+            for job in jobs:
+                if not job.done.done():
+                    job.done.set_exception(StoreError(str(error)))
+            return
+        for job, result in zip(jobs, results, strict=True):
+            if not job.done.done():
+                job.done.set_result(result)
+        for listener in self.listeners:
+            asyncio.get_running_loop().call_soon(listener, ledger.pending.events, time.perf_counter() - started)
+
+    async def _begin(self) -> None:
+        await self.link.drop_if_stale()
+        if not self.link.is_open:
+            self.hash_key = await schema.hash_key(self.link)
+        await self.link.run("BEGIN IMMEDIATE" if self.link.database.file else "BEGIN ISOLATION LEVEL READ COMMITTED")
+
+    async def _lock_and_load(self, jobs: list[_Job]) -> Ledger:
+        families = {family for job in jobs for family in job.families}
+        marks = {mark for job in jobs for mark in job.marks}
+        if not self.link.database.file:
+            # All at once and in order, so that two writers cannot each hold what the other wants.
+            names = families.union(*(job.locks for job in jobs))
+            keys = sorted(marks | {zlib.crc32(name.encode()) for name in names})
+            await self.link.run("SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key", [keys])
+        ledger = Ledger(self.link)
+        await ledger.load(families, marks)
+        return ledger
+
+    @staticmethod
+    async def _run(job: _Job, ledger: Ledger) -> Any:
+        if job.done.done():
+            return None
+        changes = Changes()
+        try:
+            result = await job.step(ledger, changes)
+            if not job.done.done():
+                ledger.absorb(changes)
+            return result
+        except StoreError:
+            raise
+        except Exception as error:  # one step's own fault spoils no other
+            if not job.done.done():
+                job.done.set_exception(error)
+            return None
