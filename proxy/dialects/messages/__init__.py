@@ -1,0 +1,5 @@
+"""Anthropic Messages."""
+
+from proxy.dialects.messages.exchange import MessagesExchange
+
+__all__ = ["MessagesExchange"]
