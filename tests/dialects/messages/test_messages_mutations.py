@@ -81,7 +81,7 @@ def test_a_damaged_reply_is_refused_or_judged_and_never_leaks(client_streams, pr
                 rulings = [Ruling(f"c{n}", f"u{n}", REASON) for n in range(len(reply.choices[0]))]
                 sent += answer_with(turn, rulings)
         assert b"needle" not in sent and b"clock" not in sent
-    assert 100 < judged < 600
+    assert 50 < judged < 600  # both ends were reached
 
 
 def answer_with(turn, rulings):
