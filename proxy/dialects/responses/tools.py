@@ -1,0 +1,115 @@
+"""The tools that a request offers, wherever it names them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy.dialects import jsonio
+from proxy.dialects.neutral import Hosted, Json
+from proxy.dialects.responses.items import hosted_tool, in_container, objects, string
+from rules.calls import CLIENT, HOSTED, Call, Declaration, Tool
+
+_CLIENT_BUILT_INS = {
+    "computer": ("computer",),
+    "computer_use": ("computer",),
+    "computer_use_preview": ("computer",),
+    "local_shell": ("local_shell",),
+    "apply_patch": ("apply_patch",),
+    "shell": ("shell",),
+    "tool_search": ("tool_search",),
+    "video_read": ("video_read", "video_metadata"),
+}
+_CREDENTIAL = re.compile(r"authorization|headers|secret|password|credential|api.?key|token$", re.IGNORECASE)
+_URL_SECRETS = re.compile(r"(?<=//)[^/]*@|[?#].*", re.DOTALL)
+_SEARCH_MODEL = re.compile(r"-search-(preview|api)|:online\b|(^|/)sonar($|[-:])|^groq/compound", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Toolbox:
+    declared: dict[Tool, Declaration] = field(default_factory=dict)
+    hosted: list[Hosted] = field(default_factory=list)
+
+    def add(self, definitions: Iterable[Json], group: str = CLIENT) -> None:
+        for definition in definitions:
+            name = string(definition, "type")
+            if name == "function":
+                named = definition.get("function")  # some servers also take the shape of chat completions
+                named = named if isinstance(named, dict) and "name" not in definition else definition
+                self.declared[Tool(group, string(named, "name"))] = Declaration(named.get("parameters"))
+            elif name == "custom":
+                self.declared[Tool(group, string(definition, "name"))] = Declaration(free_text=True)
+            elif name == "namespace":
+                self.add(objects(definition, "tools"), string(definition, "name") or group)
+            elif is_hosted(definition):
+                self.hosted.append(Hosted(offer(definition)))
+            else:
+                for built_in in _CLIENT_BUILT_INS[name]:
+                    self.declared.setdefault(Tool(CLIENT, built_in), Declaration(definition.get("parameters")))
+
+    def stored(self) -> Json:
+        return {
+            "declared": [[*tool, it.schema, it.free_text] for tool, it in self.declared.items()],
+            "hosted": [[it.call.tool.name, it.call.arguments] for it in self.hosted],
+        }
+
+    @classmethod
+    def restored(cls, stored: Json) -> "Toolbox":
+        """Tools in a history that the provider keeps, so no request can take them out."""
+        return cls(
+            {Tool(group, name): Declaration(schema, free) for group, name, schema, free in stored["declared"]},
+            [Hosted(Call("", Tool(HOSTED, name), settings), removable=False) for name, settings in stored["hosted"]],
+        )
+
+
+def is_hosted(definition: Json) -> bool:
+    name = string(definition, "type")
+    if name == "shell":
+        return in_container(definition)
+    if name in ("tool_search", "video_read"):
+        return definition.get("execution") != "client"
+    return name not in _CLIENT_BUILT_INS and name not in ("function", "custom", "namespace")
+
+
+def offer(definition: Json) -> Call:
+    settings = _without_credentials({key: value for key, value in definition.items() if key != "type"})
+    return Call("", hosted_tool(string(definition, "type")), jsonio.dumps(settings).decode())
+
+
+def plugin_offer(plugin: Json) -> Call | None:
+    """OpenRouter's older switch for its web search."""
+    if plugin.get("id") != "web" or plugin.get("enabled") is False:
+        return None
+    return offer({**plugin, "type": "web_search"})
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_credentials(inner) for key, inner in value.items() if not _CREDENTIAL.search(key)}
+    if isinstance(value, list):
+        return [_without_credentials(inner) for inner in value]
+    return _URL_SECRETS.sub("", value) if isinstance(value, str) and "://" in value[:12] else value
+
+
+def loaded_by(item: Json) -> Iterator[Json]:
+    """The definitions that an item brings into the conversation."""
+    name = item.get("type")
+    if name in ("additional_tools", "tool_search_output"):
+        yield from objects(item, "tools")
+    elif name == "configuration_update" and isinstance(update := item.get("tools"), dict):
+        for entry in objects(update, "add") + objects(update, "replace"):
+            if isinstance(definition := entry.get("definition"), dict):
+                yield definition
+
+
+def implied_by(body: Json, model: str) -> Iterator[Hosted]:
+    """Hosted tools that are switched on outside any list of tools."""
+    if _SEARCH_MODEL.search(model):
+        yield Hosted(offer({"type": "web_search"}), removable=False)
+    if model.startswith("groq/compound"):
+        yield Hosted(offer({"type": "code_interpreter"}), removable=False)
+    if isinstance(prompt := body.get("prompt"), dict):  # a stored prompt may bring any tool with it
+        yield Hosted(offer({"type": "prompt", "id": prompt.get("id")}), removable=False)
+    for plugin in objects(body, "plugins"):
+        if call := plugin_offer(plugin):
+            yield Hosted(call)

@@ -1,0 +1,137 @@
+"""What the provider is told of refusals: at once, and in the next request of each style of client."""
+
+import pytest
+
+from proxy.dialects.neutral import Ruling
+from tests.dialects.responses_script import ASK, FORMS, NO, Turn, call, message, reasoning, response, result
+
+REFUSAL = result("call_search", NO)
+NEXT = {"role": "user", "content": "Next."}
+
+
+@pytest.fixture(params=[(form, stream) for form in FORMS for stream in (False, True)], ids=str)
+def turn(request):
+    return Turn(request.param[0], stream=request.param[1])
+
+
+def references(items):
+    return [{"type": "item_reference", "id": item["id"]} for item in items]
+
+
+def test_each_request_extends_the_last_whatever_the_clients_style(turn):
+    turn.hears(response(reasoning(summary="Hm."), message("Let me see."), call("search"))).asks_again()
+    turn.hears(response(message("Sorry.", "msg_2"), id="resp_2")).ends()
+    first = [reasoning(summary="Hm."), message("Let me see."), call("search"), REFUSAL]
+    assert turn.sent[1]["input"] == [ASK, *first]
+    text = {"role": "assistant", "content": turn.outcome.echoes[0].message.text}
+    for echo in turn.output, references(turn.output), references(turn.output[-1:]), [text]:
+        assert turn.echoed(*echo, NEXT) == [*first, message("Sorry.", "msg_2"), NEXT]
+    chained = turn.chained([NEXT]).upstream()
+    assert (chained["previous_response_id"], chained["input"]) == ("resp_2", [NEXT])
+
+
+def test_giving_up_is_a_plain_answer_that_the_provider_learns_of(turn):
+    turn.hears(response(call("search"))).ends()
+    assert [item["content"][0]["text"] for item in turn.output] == [NO]
+    closing = {"type": "message", "role": "assistant", "content": NO}
+    for echo in turn.output, references(turn.output):
+        assert turn.echoed(*echo, NEXT) == [call("search"), REFUSAL, closing, NEXT]
+    assert turn.chained("Next.").upstream()["input"] == [REFUSAL, closing, NEXT]
+
+
+A, B = result("call_a"), result("call_b")
+MISSING = result("call_b", "The client sent no result for this call.")
+
+
+@pytest.mark.parametrize(
+    ("given", "told"),
+    [
+        ([A, B], [A, REFUSAL, B]),
+        ([B, A, NEXT], [A, REFUSAL, B, NEXT]),
+        ([A, NEXT, B], [A, REFUSAL, B, NEXT]),
+        ([A, A, B], [A, REFUSAL, B]),
+        ([A, NEXT], [A, REFUSAL, MISSING, NEXT]),
+    ],
+)
+def test_refusals_stand_among_the_results_in_the_original_order(turn, given, told):
+    said = [call("a"), call("search"), call("b")]
+    turn.hears(response(*said)).ends()
+    assert turn.echoed(*turn.output, *given) == [*said, *told]
+    assert turn.chained(given).upstream()["input"] == told
+
+
+def test_a_reply_that_the_client_cut_in_two_is_restored_once():
+    said = [call("a"), call("search"), call("b")]
+    turn = Turn().hears(response(*said)).ends()
+    first, second = references(turn.output)
+    assert turn.echoed(first, A, second, B) == [*said, A, REFUSAL, B]
+
+
+def test_an_echos_neighbours_survive_the_splice():
+    turn = Turn().hears(response(call("search"), call("a"))).ends()
+    other, setting = {"type": "item_reference", "id": "msg_0"}, {"type": "configuration_update", "reasoning": {}}
+    assert turn.echoed(other, *turn.output, setting, A) == [other, call("search"), call("a"), REFUSAL, A, setting]
+
+
+def test_a_replaced_id_stores_the_map_alone(turn):
+    turn.ids = {"call_0": "Ab3dE6gH9"}
+    turn.hears(response(message("Private."), call("a", "call_0"))).ends()
+    assert turn.output[1]["call_id"] == "Ab3dE6gH9"
+    assert turn.hidden == turn.sequel == {"ids": {"Ab3dE6gH9": "call_0"}}
+    assert turn.echoed(*turn.output, result("Ab3dE6gH9")) == [
+        message("Private."),
+        call("a", "call_0"),
+        result("call_0"),
+    ]
+    assert turn.chained([result("Ab3dE6gH9")]).upstream()["input"] == [result("call_0")]
+
+
+def test_a_call_that_runs_on_keeps_its_id_along_the_chain():
+    turn = Turn()
+    turn.ids = {"call_0": "Ab3dE6gH9"}
+    turn.hears(response({**call("a", "call_0"), "async": True}, call("search"))).ends()
+    second = turn.chained([NEXT]).hears(response(message("Waiting."), id="resp_2")).ends()
+    assert second.sent[0]["input"] == [REFUSAL, NEXT]
+    third = second.chained([result("Ab3dE6gH9")]).hears(response(message("Done."), id="resp_3")).ends()
+    assert (third.sent[0]["input"], third.sequel) == ([result("call_0")], None)
+
+
+def test_a_chaining_clients_re_ask_is_chained():
+    turn = Turn(previous_response_id="resp_0", instructions="Be kind.").hears(response(call("search"))).asks_again()
+    turn.hears(response(message("Sorry."), id="resp_2", previous_response_id="resp_1")).ends()
+    assert turn.sent[1] == {**turn.sent[0], "previous_response_id": "resp_1", "input": [REFUSAL]}
+    assert turn.final["previous_response_id"] == "resp_0"
+
+
+def test_a_round_whose_ids_were_repaired_is_replayed_on_the_chain():
+    turn = Turn(previous_response_id="resp_0").hears(response(call("search", "")))
+    turn.exchange.ask_again([Ruling("minted", "minted", NO)])
+    assert turn.upstream() == {**turn.sent[0], "input": [ASK, call("search", "minted"), result("minted", NO)]}
+
+
+@pytest.mark.parametrize("chain", [{}, {"previous_response_id": "resp_0"}])
+def test_with_nothing_stored_only_reasoning_that_has_content_is_replayed(chain):
+    sealed = reasoning(encrypted_content="sealed")
+    turn = Turn(store=False, **chain).hears(response(sealed, call("search"))).asks_again()
+    assert turn.upstream() == {**turn.sent[0], "input": [ASK, sealed, call("search"), REFUSAL]}
+    turn = Turn(store=False, **chain).hears(response(reasoning(), call("search"))).asks_again()
+    nameless = {key: value for key, value in call("search").items() if key != "id"}
+    assert turn.upstream()["input"] == [ASK, nameless, REFUSAL]
+
+
+def test_broken_arguments_are_not_replayed():
+    turn = Turn().hears(response(call("search", arguments='{"q": '))).asks_again()
+    assert (turn.calls[0].arguments, turn.upstream()["input"][1]["arguments"]) == ('{"q": ', "{}")
+
+
+@pytest.mark.parametrize(
+    ("choice", "relaxed"),
+    [
+        ("required", "auto"),
+        ("none", "none"),
+        ({"type": "function", "name": "search"}, "auto"),
+        ({"type": "allowed_tools", "mode": "required"}, {"type": "allowed_tools", "mode": "auto"}),
+    ],
+)
+def test_a_forced_choice_is_relaxed(choice, relaxed):
+    assert Turn(tool_choice=choice).hears(response(call("search"))).asks_again().upstream()["tool_choice"] == relaxed
