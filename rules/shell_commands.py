@@ -1,0 +1,308 @@
+"""Everything that a shell line runs: its commands, and those that they run in turn."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from rules.shell_reader import Command, Reader, Script
+from rules.shell_scanner import CHARACTERS_A_STEP, Budget
+from rules.shell_words import NAMES, TEXT, WORDS, base_name, could_be, is_known, is_several, program_name
+from rules.shell_wrappers import SUBCOMMAND_WRAPPERS, WRAPPERS, Wrapper, starts
+from rules.syntax import Unreadable
+
+POSIX_SHELLS = frozenset({"sh", "dash", "ash"})
+SHELLS = POSIX_SHELLS | {"bash", "rbash", "zsh", "ksh", "mksh", "yash"}
+BASH_ONLY = re.compile(r"\$'|\[\[|(?<!\$)\(\(|&>|\$\(.*<<")
+SHELL_OPTION_WITH_VALUE = re.compile(r"[-+][A-Za-z]*[oO][A-Za-z]*|--rcfile|--init-file")
+# These run text in a syntax of their own, or build their commands from a template.
+TEMPLATERS = frozenset({"parallel", "fish", "csh", "tcsh", "pwsh", "powershell", "cmd", "tmux", "hyperfine", "expect"})
+INTERPRETER = re.compile(r"(python|pypy|perl|ruby|php|lua|node|nodejs|deno|bun|[gmn]?awk|osascript)[0-9.]*")
+STARTS_PROCESS = re.compile(r"system|process|popen|spawn|exec|getline|shell|passthru|Command|`|\bqx\b|%x|\|\s*\"")
+FIND_ACTIONS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
+# Variables, git settings and options whose value is a shell line.
+SETTING = re.compile(
+    r"(?:(?:\w+_)?(?:EDITOR|PAGER|ASKPASS)|VISUAL|BROWSER|SHELL|PROMPT_COMMAND|GIT_SSH(?:_COMMAND)?|GIT_EXTERNAL_DIFF)\+?="
+    r"|(?i:(?:-o)?(?:proxy|local|remote)command[= ]|(?:core|sequence)\.(?:editor|pager|sshcommand|fsmonitor)="
+    r"|diff\.external=|credential\.helper=)!?|--(?:to-command|rsh|upload-pack|receive-pack|checkpoint-action=exec)="
+)
+SCRIPT_OPTIONS = {
+    "git rebase": ("-x", "--exec"),
+    "git difftool": ("-x", "--extcmd"),
+    "git filter-branch": ("--tree-filter", "--index-filter", "--env-filter", "--msg-filter", "--commit-filter"),
+    "rsync": ("-e", "--rsh", "--rsync-path"),
+    "tar": ("-I", "--to-command", "--use-compress-program"),
+    "nix-shell": ("--run", "--command"),
+}
+# bash evaluates a subscript again when it meets the text in arithmetic, and a prompt each time that it shows it.
+DELAYED_SUBSTITUTION = re.compile(
+    r"\w\[[^\]\[]*(?:\$\(|`)|^(?:PS[0-4]|BASH_ENV|ENV)=.*(?:\$\(|`)|^BASH_(?:FUNC|CMDS|AL)"
+)
+HIDDEN_ACTION = re.compile(r"(?:^|[= ])-(?:exec|ok)(?:dir)?(?: |$)")
+DECLARERS = frozenset({"export", "declare", "typeset", "local", "readonly", "env", "sudo"})
+EVALUATORS = DECLARERS | {"let", "test", "[", "read", "unset", "set", "wait"}
+
+
+@dataclass(slots=True)
+class Run:
+    commands: list[list[str]] = field(default_factory=list)
+    foreign_code: list[str] = field(default_factory=list)  # in another language, and able to start a process
+
+
+def resolve(line: str | Sequence[str]) -> Run:
+    resolver = _Resolver()
+    if isinstance(line, str):
+        resolver.script(line)
+    else:
+        resolver.command(list(line), Command())
+    resolver.scripts_written_here()
+    return resolver.run
+
+
+class _Resolver:
+    def __init__(self) -> None:
+        self.run, self.budget = Run(), Budget()
+        self.functions: set[str] = set()
+        self.written: list[tuple[str, Command]] = []
+        self.executed: list[str] = []
+
+    def script(self, text: str, *, posix: bool = False) -> None:
+        if not is_known(text):
+            raise Unreadable("runs text that is only known later")
+        found = Script()
+        Reader(text, found, self.budget, posix=posix).script()
+        self.functions |= found.functions
+        with self.budget:
+            self._values(found.values)
+            for command in found.commands:
+                self.written += [(path, command) for path in command.writes]
+                self._values(command.assignments)
+                self.command(command.words, command)
+
+    def command(self, words: list[str], origin: Command) -> None:
+        """`origin` is the command as written, whose input the wrapped one inherits."""
+        if not words:
+            return
+        self.budget.spend(len(words) + sum(map(len, words)) // CHARACTERS_A_STEP)
+        name, args = program_name(words[0]), words[1:]
+        if is_several(words[0]) or not is_known(name) or name.startswith("~"):
+            raise Unreadable("runs a program that is only known later")
+        if name.startswith("git-"):
+            self.run.commands.append(["git", name.removeprefix("git-"), *args])
+        self.run.commands.append([name, *args])
+        if "/" in words[0]:
+            self.executed.append(words[0])
+        with self.budget:
+            self._builtin(name, args, origin)
+            self._program(name, args, origin)
+            self._options(name, args)
+
+    def _builtin(self, name: str, args: list[str], origin: Command) -> None:
+        given = args[1:] if args[:1] == ["--"] else args
+        if name in EVALUATORS or (name == "printf" and "-v" in args):
+            self._values(args)
+        elif name == "eval":
+            self.script(" ".join(given))
+        elif name == "trap" and given and not given[0].startswith("-"):
+            self.script(given[0])
+        elif name in ("source", ".") and given:
+            self._script_file(given[0], origin)
+        elif name == "alias":
+            for definition in args:
+                alias, equals, text = definition.partition("=")
+                self.functions.add(alias)
+                self.script(f'{text} "$@"' if equals and is_known(alias) else "" if is_known(alias) else WORDS)
+        elif name == "fc" or (name, "-p") == ("hash", *args[:1]) or (name in ("mapfile", "readarray") and "-C" in args):
+            raise Unreadable("runs a program that is only known later")
+
+    def _program(self, name: str, args: list[str], origin: Command) -> None:
+        if name in SHELLS:
+            self._shell(args, origin, posix=name in POSIX_SHELLS)
+        elif name in WRAPPERS:
+            self._wrapped(name, WRAPPERS[name], args, origin)
+        elif name in ("find", "gfind"):
+            self._find(args)
+        elif name in ("fd", "fdfind"):
+            self._fd(args)
+        elif name in ("at", "batch"):
+            self.script(self._input(origin))
+        elif name == "tee":
+            self.written += [(path, origin) for path in args]
+        elif name in TEMPLATERS:
+            self.run.foreign_code.append(" ".join([*args, self._input(origin) if origin.piped_from else ""]))
+        elif INTERPRETER.fullmatch(name):
+            code = " ".join([*args, origin.input_text or self._input(origin)])
+            if STARTS_PROCESS.search(code):
+                self.run.foreign_code.append(code.replace(TEXT, " ").replace(NAMES, " ").replace(WORDS, " "))
+        if name == "git":
+            self._git(args, origin)
+        subcommands = SUBCOMMAND_WRAPPERS.get(name, {})
+        if (index := next((n for n, word in enumerate(args) if word in subcommands), None)) is not None:
+            self._wrapped(name, subcommands[args[index]], args[index + 1 :], origin)
+
+    def _wrapped(self, name: str, wrapper: Wrapper, args: list[str], origin: Command) -> None:
+        for start in starts(wrapper, args):
+            words = args[start.index :]
+            if start.script is not None:
+                # `env -S` puts the remaining arguments after its line.
+                self._shell_line(f'{start.script} "$@"' if words and name.endswith("env") else start.script)
+                if name.endswith("env") and (start.script.lstrip().startswith("-") or "\\" in start.script):
+                    raise Unreadable("has options inside env -S")
+                if name in ("su", "runuser"):
+                    self._wrapped(name, replace(wrapper, has_shell=False), words, origin)
+            elif not words:
+                if wrapper.has_shell:
+                    self.script(self._input(origin))
+            elif name.endswith("xargs"):
+                self.command(_filled_by_xargs(args[: start.index], words), Command())
+            else:
+                if wrapper.joins:
+                    self._shell_line(" ".join(words))
+                self.command(words, origin)
+                if entry := _option_values(args[: start.index], ("--entrypoint",)):
+                    self.command([entry[-1], *words], origin)
+
+    def _shell_line(self, text: str, *, posix: bool = True) -> None:
+        """`sh` is bash on some systems and dash on others, and they split a few constructs differently."""
+        self.script(text)
+        if posix and BASH_ONLY.search(text):
+            self.script(text, posix=True)
+
+    def _shell(self, args: list[str], origin: Command, *, posix: bool) -> None:
+        index, letters = 0, ""
+        while index < len(args) and args[index].startswith(("-", "+")):
+            option = args[index]
+            if option in ("--version", "--help"):
+                return
+            letters += "" if option.startswith("--") else option
+            takes_value = SHELL_OPTION_WITH_VALUE.fullmatch(option[:32])
+            index += 1 + (0 if not takes_value else 1 if option.startswith("--") else option.lower().count("o"))
+            if option in ("-", "--"):
+                break
+        if not all(map(is_known, args[:index])):
+            raise Unreadable("gives a shell options that are only known later")
+        if "c" in letters:
+            self._shell_line(args[index] if index < len(args) else WORDS, posix=posix)
+        if "s" in letters or index >= len(args):
+            self._shell_line(self._input(origin), posix=posix)
+        elif "c" not in letters:
+            self._script_file(args[index], origin)
+
+    def _script_file(self, path: str, origin: Command) -> None:
+        if path in ("/dev/stdin", "/dev/fd/0"):
+            self._shell_line(self._input(origin))
+        elif WORDS in path or could_be(path, "-c") or base_name(path) in ("stdin", TEXT) or base_name(path).isdigit():
+            raise Unreadable("runs text that is only known later")
+        else:
+            self.executed.append(path)
+
+    def _input(self, command: Command) -> str:
+        """What a command reads. A file counts as empty here, and is looked up among those that the line writes."""
+        if command.juggles_streams:
+            return TEXT
+        if command.input_text is not None:
+            return command.input_text
+        if command.input_file is not None:
+            self._script_file(command.input_file, Command())
+            return ""
+        return self._output(command.piped_from) if command.piped_from else TEXT
+
+    def _output(self, command: Command) -> str:
+        name, *args = command.words or [""]
+        if name in self.functions:
+            return TEXT
+        if name == "tee" or (name == "cat" and not args):
+            with self.budget:
+                return TEXT if command.input_file else self._input(command)
+        if name == "echo" and not any("\\" in word or word.startswith("-") for word in args):
+            return " ".join(args)
+        if name == "printf" and len(args) == 1 and not re.search(r"%|\\[^n]|^-", args[0]):
+            return args[0].replace("\\n", "\n")
+        return TEXT
+
+    def scripts_written_here(self) -> None:
+        """A script on disk is out of sight, unless this very line writes it."""
+        while self.executed:
+            name = base_name(self.executed.pop())
+            self.budget.spend(len(self.written))
+            writers = [
+                c for path, c in self.written if could_be(base_name(path), name) or could_be(name, base_name(path))
+            ]
+            if writers:
+                self._shell_line(self._output(writers[0]) if len(writers) == 1 else TEXT)
+
+    def _find(self, args: list[str]) -> None:
+        has_one_root = len(args) > 1 and not args[0].startswith("-") and args[1].startswith("-")
+        path = (args[0].replace(WORDS, TEXT) if has_one_root else "") + TEXT
+        words: list[str] | None = None
+        for word in [*args, ";"]:
+            if words is None:
+                words = [] if word in FIND_ACTIONS else None
+            elif word == ";" or (word == "+" and words[-1:] == ["{}"]):
+                found = path.replace(TEXT, NAMES) if word == "+" else path
+                self.command([part.replace("{}", found) for part in words], Command())
+                words = None
+            else:
+                words.append(word)
+        if FIND_ACTIONS.isdisjoint(args) and ";" in args:
+            raise Unreadable("gives find an action that is only known later")
+
+    def _fd(self, args: list[str]) -> None:
+        for index, word in enumerate(args):
+            if word in ("-x", "-X", "--exec", "--exec-batch"):
+                words = [re.sub(r"\{[./]*\}", TEXT, part) for part in args[index + 1 :]]
+                self.command([*words, "./" + NAMES], Command())
+
+    def _git(self, args: list[str], origin: Command) -> None:
+        for index, word in enumerate(args):
+            following = args[index + 1 : index + 2]
+            if word.lower().startswith("alias.") and (following or "=" in word):
+                text = word.partition("=")[2] or "".join(following)
+                self.script(f'{text[1:]} "$@"' if text.startswith("!") else f'git {text} "$@"')
+            elif word == "bisect" and following == ["run"]:
+                self.command(args[index + 2 :], origin)
+
+    def _options(self, name: str, args: list[str]) -> None:
+        for command, options in SCRIPT_OPTIONS.items():
+            program, *subcommand = command.split()
+            if name == program and set(subcommand) <= set(args):
+                for text in _option_values(args, options):
+                    self._shell_line(text)
+        if name in ("git", "ssh", "scp", "sftp", "tar"):
+            self._settings(args)
+
+    def _values(self, words: Sequence[str]) -> None:
+        """Words that are stored or evaluated."""
+        if any(DELAYED_SUBSTITUTION.search(word) or HIDDEN_ACTION.search(word) for word in words if "=" in word):
+            raise Unreadable("stores a command to be run later")
+        if any(DELAYED_SUBSTITUTION.search(word) for word in words):
+            raise Unreadable("stores a command to be run later")
+        self._settings(words)
+
+    def _settings(self, words: Sequence[str]) -> None:
+        for word in words:
+            if setting := SETTING.match(word):
+                self.script(word[setting.end() :])
+
+
+def _option_values(args: Sequence[str], options: Sequence[str]) -> list[str]:
+    values = []
+    for index, word in enumerate(args):
+        for option in options:
+            prefix = option + "=" if option.startswith("--") else option
+            if word == option:
+                values += args[index + 1 : index + 2]
+            elif word.startswith(prefix):
+                values.append(word.removeprefix(prefix))
+    return values
+
+
+def _filled_by_xargs(options: Sequence[str], words: list[str]) -> list[str]:
+    """xargs puts what it reads in the place of a token, or else at the end."""
+    for index, option in enumerate(options):
+        if replacing := re.fullmatch(r"-[0rtpxo]*([IJi])(.*)|--rep[a-z]*=?(.*)", option, re.DOTALL):
+            default = "".join(options[index + 1 : index + 2]) if replacing[1] in ("I", "J") else "{}"
+            token = replacing[2] or replacing[3] or default
+            filled = [word.replace(token, TEXT) for word in words] if is_known(token) else [WORDS]
+            # A later -n or -L turns the replacing off.
+            return filled if index + 2 >= len(options) and options[-1][:2] not in ("-n", "-L") else [*filled, WORDS]
+    return [*words, WORDS]
