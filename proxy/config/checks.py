@@ -7,6 +7,7 @@ from proxy.config.addresses import http_url
 from proxy.config.places import SettingPath
 from proxy.config.settings import Settings, variable_name
 from rules.mistakes import Mistake, mistakes
+from rules.patterns import BadPattern, compile_pattern
 
 _AGENT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
 
@@ -31,11 +32,11 @@ def _names(settings: Settings) -> Iterator[Mistake]:
     for name in settings.agents:
         if not _AGENT_NAME.fullmatch(name):
             hint = 'Use up to 64 letters, digits, "_", "-" and ".", and start with a letter or a digit.'
-            yield Mistake(("agents", name), f'the agent\'s name "{name}" cannot stand in a URL', hint, None)
+            yield Mistake(("agents", name), f'the agent\'s name "{name}" cannot stand in a URL', hint)
     for name in settings.operators:
         if not name.strip() or not name.isprintable() or name == "admin":
             hint = 'The log names who answered, and "admin" there is the admin token. Choose another name.'
-            yield Mistake(("operators", name), f'an operator cannot be named "{name}"', hint, None)
+            yield Mistake(("operators", name), f'an operator cannot be named "{name}"', hint)
 
 
 def _keys(settings: Settings) -> Iterator[Mistake]:
@@ -46,11 +47,11 @@ def _keys(settings: Settings) -> Iterator[Mistake]:
             continue
         if keyed:
             message = f'"key_env" is missing: once any agent has a key, as "{keyed}" does, every agent needs one'
-            yield Mistake(("agents", name, "key_env"), message, "Else a caller could pick this agent's rules.", None)
+            yield Mistake(("agents", name, "key_env"), message, "Else a caller could pick this agent's rules.")
         elif agent.upstream_key_env and not listen.is_loopback:
             message = f"anyone who can reach {listen} could spend the provider's key"
             hint = 'Give the agent a key of its own with "key_env", or listen on loopback (127.0.0.1).'
-            yield Mistake(("agents", name, "upstream_key_env"), message, hint, None)
+            yield Mistake(("agents", name, "upstream_key_env"), message, hint)
 
 
 def _listeners(settings: Settings) -> Iterator[Mistake]:
@@ -58,7 +59,7 @@ def _listeners(settings: Settings) -> Iterator[Mistake]:
     if admin == listen and listen.port:
         field = "admin" if "admin" in settings.server.model_fields_set else "listen"
         hint = 'The console needs a port that agents do not use. Change one, or set admin = "off".'
-        yield Mistake(("server", field), f'"listen" and "admin" are both {listen}', hint, None)
+        yield Mistake(("server", field), f'"listen" and "admin" are both {listen}', hint)
 
 
 def _retention(settings: Settings) -> Iterator[Mistake]:
@@ -70,7 +71,7 @@ def _retention(settings: Settings) -> Iterator[Mistake]:
     for path, seconds in periods.items():
         if seconds and seconds > settings.server.retention:
             message = f'"{path[-1]}" is longer than "retention", which would erase what it needs'
-            yield Mistake(path, message, 'Shorten it, or raise "retention" under [server] ("30d" by default).', None)
+            yield Mistake(path, message, 'Shorten it, or raise "retention" under [server] ("30d" by default).')
 
 
 def _guard_hooks(settings: Settings) -> Iterator[Mistake]:
@@ -82,18 +83,13 @@ def _guard_hooks(settings: Settings) -> Iterator[Mistake]:
                     check(value)
             except ValueError as error:
                 message, _, hint = str(error).partition("\n")
-                yield Mistake(("guards", index, field), f'"{field}" {message}', hint or None, None)
+                yield Mistake(("guards", index, field), f'"{field}" {message}', hint or None)
 
 
 def _redaction_patterns(settings: Settings) -> Iterator[Mistake]:
     for index, pattern in enumerate(settings.redaction.patterns):
-        import re2
-
-        options = re2.Options()
-        options.log_errors = False
         try:
-            re2.compile(pattern, options)
-        except re2.error as error:
-            cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-            hint = "Patterns are RE2: they have no look-around and no back-reference."
-            yield Mistake(("redaction", "patterns", index), f"this pattern does not compile: {cause}", hint, None)
+            compile_pattern(pattern)
+        except BadPattern as error:
+            hint = "Patterns are RE2, which has no look-ahead, look-behind or back-reference."
+            yield Mistake(("redaction", "patterns", index), f"the pattern does not compile: {error}", hint)

@@ -59,7 +59,7 @@ class Config:
 
     def error(self, path: SettingPath, message: str, hint: str | None = None) -> ConfigError:
         """For a mistake that shows only when a setting is used."""
-        return Source(self.path, self.text).error([Mistake(path, message, hint, None)])
+        return Source(self.path, self.text).error([Mistake(path, message, hint)])
 
 
 def find(path: str | None) -> Path:

@@ -8,11 +8,11 @@ _RANDOM_RUN = re.compile(r"[A-Za-z0-9]{16,}")
 # After one of these names the rest of the line is hidden, since a line that does not parse has no clear end of value.
 _SECRET_SETTING = re.compile(
     r"""(?:key|token|secret|passw(?:or)?d|pwd|\bpass|credential|authorization|\bauth|bearer|_env)s?["']?"""
-    r"""(?:[ \t]*[=:][ \t]*|[ \t]+(?=["']))(?P<value>.+)""",
+    r"""(?:[ \t]*[=:](?!=)[ \t]*|[ \t]+(?=["']))(?P<value>.+)""",
     re.IGNORECASE,
 )
 _PLAIN_VARIABLE = re.compile(r"""["']?\$?\{?[A-Z]+(?:_[A-Z0-9]+)+\}?["']?\s*(?:#[^=]*)?""")
-_USER_AND_PASSWORD = re.compile(r"(?:://|[\"'](?=[\w.-]+:[^/\s]))(?P<value>\S*)(?=@)")
+_USER_AND_PASSWORD = re.compile(r"(?:://|[\"'](?=[\w.-]+:[^/\s]))(?P<value>[^\"]*|\S*)(?=@)")
 _PATH_AND_QUERY = re.compile(r"""://[^/?#\s"']*[/?#](?!v1/?["'])(?P<value>[^\s"']+)""")
 
 

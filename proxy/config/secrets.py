@@ -58,15 +58,15 @@ def _unusable(named: Mapping[SettingPath, str], values: Mapping[str, str]) -> It
         if not value:
             if path != _ADMIN_TOKEN:
                 hint = f"Set it where the server starts: export {variable}=..."
-                yield Mistake(path, f"the variable {variable} is not set, or is empty", hint, None)
+                yield Mistake(path, f"the variable {variable} is not set, or is empty", hint)
         elif path == _NOTIFY_URL:
             try:
                 http_url(value)
             except ValueError as error:
-                yield Mistake(path, f"the variable {variable} {error}", None, None)
+                yield Mistake(path, f"the variable {variable} {error}")
         elif not (value.isascii() and value.isprintable()) or len(value) > _LONGEST:
             hint = f"A key is one line of at most {_LONGEST} printable ASCII characters."
-            yield Mistake(path, f"the variable {variable} cannot be sent in an HTTP header", hint, None)
+            yield Mistake(path, f"the variable {variable} cannot be sent in an HTTP header", hint)
 
 
 def _shared(named: Mapping[SettingPath, str], values: Mapping[str, str]) -> Iterator[Mistake]:
@@ -76,7 +76,7 @@ def _shared(named: Mapping[SettingPath, str], values: Mapping[str, str]) -> Iter
         holder, value = _holder(path), values[variable]
         if holder and value and holders.setdefault(value, holder) != holder:
             message = f"{holder} has the same key as {holders[value]}"
-            yield Mistake(path, message, f"Give it a key of its own, in a variable of its own (now {variable}).", None)
+            yield Mistake(path, message, f"Give it a key of its own, in a variable of its own (now {variable}).")
 
 
 def _holder(path: SettingPath) -> str | None:

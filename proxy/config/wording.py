@@ -29,6 +29,7 @@ _SYNTAX_HINTS = {
     "Invalid hex value": "Write text that holds a backslash in single quotes: 'C:\\Users'.",
     "Illegal character '\\n'": "Is a closing quote missing?",
     'Expected "\'"': "Is a closing quote missing?",
+    "Found invalid character '\\n'": "Is a closing quote missing?",
     "Unterminated string": "Is a closing quote missing?",
     "Invalid value": 'Text and durations go in straight quotes ("deny", "15m"); true and false are in lower case.',
     "Unclosed array": 'Is a comma or a closing "]" missing?',
@@ -55,7 +56,7 @@ def from_validation(error: ValidationError) -> list[Mistake]:
     details = error.errors(include_url=False)
     # A misspelt setting is one mistake, though it also leaves the right one missing.
     meant = {(*d["loc"][:-1], _meant(d["loc"])) for d in details if d["type"] == "extra_forbidden"}
-    return [Mistake(d["loc"], *_words(d), None) for d in details if not (d["type"] == "missing" and d["loc"] in meant)]
+    return [Mistake(d["loc"], *_words(d)) for d in details if not (d["type"] == "missing" and d["loc"] in meant)]
 
 
 def _subject(path: SettingPath, document: Mapping[str, Any]) -> str | None:
@@ -94,14 +95,14 @@ def _words(detail: ErrorDetails) -> tuple[str, str | None]:
 
 def _shape_hint(kind: str, path: SettingPath) -> str | None:
     if len(path) == 1 or kind == "model_type":
-        return f"Write its settings under {_header(str(path[0]))}."
+        return f"Write its settings under {header_of(str(path[0]))}."
     return f'Write {path[-1]} = ["..."].' if kind == "tuple_type" else None
 
 
 def _unknown_hint(path: SettingPath) -> str:
     name = str(path[-1])
-    known = _settings_of(str(path[0]) if len(path) > 1 else None)
-    homes = [_header(section) for section in Settings.model_fields if name in _settings_of(section)]
+    known = settings_of(str(path[0]) if len(path) > 1 else None)
+    homes = [header_of(section) for section in Settings.model_fields if name in settings_of(section)]
     if close := _meant(path):
         secret = " It names the variable that holds the secret." if close.endswith("_env") else ""
         return f'Did you mean "{close}"?{secret}'
@@ -109,21 +110,21 @@ def _unknown_hint(path: SettingPath) -> str:
 
 
 def _meant(path: SettingPath) -> str | None:
-    name, known = str(path[-1]), _settings_of(str(path[0]) if len(path) > 1 else None)
+    name, known = str(path[-1]), settings_of(str(path[0]) if len(path) > 1 else None)
     if name in ("api_key", "api_key_env") and "upstream_key_env" in known:
         return "upstream_key_env"
-    is_known_elsewhere = any(name in _settings_of(section) for section in Settings.model_fields)
+    is_known_elsewhere = any(name in settings_of(section) for section in Settings.model_fields)
     return _closest(name, known, cutoff=0.85 if is_known_elsewhere else 0.6)
 
 
-def _settings_of(section: str | None) -> list[str]:
+def settings_of(section: str | None) -> list[str]:
     """The names that a section of the file takes; with no section, those of the file itself."""
     annotation = Settings.model_fields[section].annotation if section else Settings
     model = next(m for m in (*get_args(annotation), annotation) if isinstance(m, type) and issubclass(m, BaseModel))
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-def _header(section: str) -> str:
+def header_of(section: str) -> str:
     return f"[[{section}]]" if section in _RULES else f"[{section}.NAME]" if section in _NAMED else f"[{section}]"
 
 

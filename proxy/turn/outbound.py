@@ -86,7 +86,7 @@ class Outbound:
             headers["Authorization"] = f"Bearer {token}"
         method, target = "GET" if body is None else "POST", _as_written(url)
         async with self._open().request(
-            method, target, data=body, headers=headers, allow_redirects=False, proxy=self._proxy_for(target)
+            method, target, data=body, headers=headers, allow_redirects=False, proxy=self.proxy_for(url)
         ) as response:
             if not 200 <= response.status < 300:
                 raise OutboundError(f"{host_of(url)} answered with status {response.status}", response.status)
@@ -107,9 +107,10 @@ class Outbound:
             )
         return self._session
 
-    def _proxy_for(self, url: URL) -> str | None:
+    def proxy_for(self, url: str) -> str | None:
         """aiohttp's own `trust_env` would also send the passwords in ~/.netrc."""
-        proxy, address = self._proxies.get(url.scheme), Address(url.host or "", url.port or 0)
+        parsed = URL(url)
+        proxy, address = self._proxies.get(parsed.scheme), Address(parsed.host or "", parsed.port or 0)
         if not proxy or address.is_loopback or proxy_bypass(str(address)):
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
