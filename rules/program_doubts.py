@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from rules.syntax import Place
+from rules.trees import Place
 
 LINE_END = re.compile(rb"[\r\n]|\xe2\x80[\xa8\xa9]")
 SLASH_OR_LINE_END = re.compile(rb"[/\r\n]")

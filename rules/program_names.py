@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from rules.program_literals import Computed, source_of, string, unescape
-from rules.syntax import Place
+from rules.trees import Place
 
 VARIABLES = frozenset({"identifier", "shorthand_property_identifier", "shorthand_property_identifier_pattern"})
 METHOD_HOLDERS = frozenset({"method_definition", "public_field_definition", "class_static_block"})
 PLAIN_FUNCTIONS = frozenset(
     {"function_declaration", "function_expression", "generator_function", "generator_function_declaration"}
 )
+BINDING_THIS = METHOD_HOLDERS | PLAIN_FUNCTIONS
 DECLARATIONS = frozenset(
     {
         ("variable_declarator", "name"),
@@ -24,7 +25,7 @@ DECLARATIONS = frozenset(
 
 REACHING_VARIABLES = ("tools", "arguments", "eval", "Function", "constructor", "globalThis")
 REACHING_PROPERTIES = ("arguments", "eval", "Function", "constructor", "globalThis", "prepareStackTrace")
-HOST_VARIABLES = ("self", "window", "global", "require")  # ordinary names too, once the program declares them
+HOST_VARIABLES = ("self", "window", "global", "require", "Deno")  # ordinary names too, once the program declares them
 PROTOTYPE_PROPERTIES = ("__proto__", "getPrototypeOf", "setPrototypeOf", "__lookupGetter__")
 
 
@@ -53,16 +54,14 @@ class Names:
         if self._has_plain_function and self._properties["caller"]:  # a plain function can find who called it
             used.append("caller")
         if not used:
-            return None
+            return "could change a prototype or `JSON`" if self._changes_built_ins() else None
         return "uses `tools` other than in a plain call" if used[0] == "tools" else f"uses `{used[0]}`"
 
-    def tampers_with_json(self) -> bool:
-        """Whether even a literal could reach its tool changed, as after `Object.prototype.toJSON = ...`."""
+    def _changes_built_ins(self) -> bool:
+        """The runtime shares them: after `Object.prototype.toJSON = ...`, a call may not go out as it is written."""
         return (
             any(self._properties[name] for name in PROTOTYPE_PROPERTIES)
-            or not self._strings.isdisjoint({"prototype", "toJSON", *PROTOTYPE_PROPERTIES})
-            or not all(_is_called_through(place, members=3) for place in self._properties["prototype"])
-            or not all(_is_called_through(place, members=1) for place in self._properties["toJSON"])
+            or not all(_lends_method(place) for place in self._properties["prototype"])
             or not all(map(self._only_reads_json, self.variables["JSON"]))
         )
 
@@ -74,7 +73,8 @@ class Names:
         elif kind in ("string", "template_string"):
             with suppress(Computed):
                 text = string(place.node, self._source)
-                self._strings.add(text)
+                if place.role != ("pair", "value"):  # data, such as {job: "constructor"}
+                    self._strings.add(text)
                 if place.field == "index" or place.role == ("pair_pattern", "key"):
                     self._properties[text].append(place)
         elif kind in ("import", "with") or (kind == "this" and not self._is_own_this(place)):
@@ -110,7 +110,7 @@ class Names:
     def _this_holder(self, place: Place) -> Place | None:
         """The function or member whose `this` is meant here. A member's computed name is evaluated outside it."""
         parent = place.parent
-        if parent and place.field not in ("name", "decorator") and parent.kind in _BINDING_THIS:
+        if parent and place.field not in ("name", "decorator") and parent.kind in BINDING_THIS:
             return parent
         return self._this_holders[parent]
 
@@ -132,9 +132,6 @@ class Names:
         return member.role in (("call_expression", "function"), ("arguments", None))
 
 
-_BINDING_THIS = METHOD_HOLDERS | PLAIN_FUNCTIONS
-
-
 def _is_in_type(place: Place) -> bool:
     """`ReturnType<typeof tools.client.lookup>` is erased before the program runs."""
     while place.parent and place.role == ("member_expression", "object"):
@@ -142,9 +139,9 @@ def _is_in_type(place: Place) -> bool:
     return place.role[0] == "type_query"
 
 
-def _is_called_through(place: Place, members: int) -> bool:
-    """`date.toJSON()` goes through one member; `Object.prototype.toString.call(x)` through three from `prototype`."""
-    for _ in range(members):
+def _lends_method(place: Place) -> bool:
+    """`Object.prototype.toString.call(x)`: a call, three members up from the name `prototype`."""
+    for _ in range(3):
         if place.parent is None or place.parent.kind != "member_expression":
             return False
         place = place.parent

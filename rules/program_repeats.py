@@ -1,10 +1,10 @@
-"""Which parts of a program may run more than once: loops, classes, and functions other than an entry point."""
+"""How often each part of a program may run. Loops, classes and functions repeat, except an entry point."""
 
 from collections.abc import Sequence
 
-from rules.program_literals import WRAPPERS, parts
+from rules.program_literals import WRAPPERS
 from rules.program_names import PLAIN_FUNCTIONS, Names
-from rules.syntax import Place
+from rules.trees import Place
 
 FUNCTIONS = PLAIN_FUNCTIONS | {"arrow_function", "method_definition"}
 LOOPS = frozenset({"for_statement", "for_in_statement", "while_statement", "do_statement"})
@@ -12,23 +12,31 @@ REPEATING = FUNCTIONS | LOOPS | {"class_body"}
 LOOP_STARTS = frozenset({("for_statement", "initializer"), ("for_in_statement", "right")})
 
 
-def repeated(places: Sequence[Place], names: Names) -> set[Place]:
-    without_main = _repeated(places, None)
-    main = _entry_point(names, without_main)
-    return _repeated(places, main.node.id) if main else without_main
+class Repeats:
+    def __init__(self, places: Sequence[Place], names: Names) -> None:
+        self._unbounded = _repeating(places, main_id=None)
+        self._twice: set[Place] = set()
+        uses = names.variables["main"]
+        functions = [function for use in uses if (function := _declared_function(use))]
+        calls = [use for use in uses if not _declared_function(use)]
+        if len(functions) == 1 and len(calls) <= 1 and all(map(self._is_called_once, calls)):
+            with_main = _repeating(places, functions[0].node.id)
+            # The runtime calls `main` after the program's last line, even if the program has called it too.
+            if not all(map(_ends_program, calls)):
+                self._twice = self._unbounded - with_main
+            self._unbounded = with_main
+
+    def times(self, place: Place) -> int | None:
+        """The most that it can run, or None if there is no telling."""
+        if place in self._unbounded:
+            return None
+        return 2 if place in self._twice else 1
+
+    def _is_called_once(self, name: Place) -> bool:
+        return name not in self._unbounded and _is_called(name)
 
 
-def main_awaits_arguments(names: Names) -> bool:
-    """What a runtime hands to `main` is out of sight, and could be the tools."""
-    uses = names.variables["main"]
-    functions = [function.node for use in uses if (function := _declared_function(use))]
-    return len(functions) == len(uses) and any(
-        node.child_by_field_name("parameter") or ((given := node.child_by_field_name("parameters")) and parts(given))
-        for node in functions
-    )
-
-
-def _repeated(places: Sequence[Place], main_id: int | None) -> set[Place]:
+def _repeating(places: Sequence[Place], main_id: int | None) -> set[Place]:
     found: set[Place] = set()
     for place in places:
         parent = place.parent
@@ -52,14 +60,12 @@ def _is_called(place: Place) -> bool:
     return place.role == ("call_expression", "function")
 
 
-def _entry_point(names: Names, may_repeat: set[Place]) -> Place | None:
-    """`main`, if it is declared once and called once at most."""
-    uses = names.variables["main"]
-    functions = [function for use in uses if (function := _declared_function(use))]
-    others = [use for use in uses if not _declared_function(use)]
-    if len(functions) != 1 or len(others) > 1 or any(use in may_repeat or not _is_called(use) for use in others):
-        return None
-    return functions[0]
+def _ends_program(place: Place) -> bool:
+    """Whether it stands in a `return` at the top level, on the line of that keyword."""
+    row = place.node.start_point.row
+    while place.parent and place.parent.parent:
+        place = place.parent
+    return place.kind == "return_statement" and place.node.start_point.row == row
 
 
 def _declared_function(name: Place) -> Place | None:

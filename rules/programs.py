@@ -11,8 +11,8 @@ from rules import program_literals as literals
 from rules.calls import CLIENT, Tool
 from rules.program_doubts import doubt
 from rules.program_names import Names
-from rules.program_repeats import main_awaits_arguments, repeated
-from rules.syntax import Place, Unreadable, parse_tree, walk
+from rules.program_repeats import Repeats
+from rules.trees import Place, Unreadable, parse_tree, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -34,7 +34,7 @@ class ProgramCall:
     tool: Tool
     args: dict[str, Any] | None  # the literal fields; None when the whole object, a spread or a key is computed
     computed: frozenset[str] = frozenset()  # top-level fields that are not wholly literal; they are not in `args`
-    repeats: bool = False  # it may run more than once
+    repeats: bool = False  # it may run any number of times; one that runs twice at most is listed twice
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,15 +63,13 @@ def parse(code: str) -> Program:
         fault: str | None = "holds a NUL or half a character"
     elif root.has_error:
         fault = "does not parse"
-    elif main_awaits_arguments(names):
-        fault = "declares `main` with parameters"
     else:
         fault = doubt(places, source) or names.escape()
-    may_repeat, tampers = repeated(places, names), names.tampers_with_json()
-    calls = []
+    repeats, calls = Repeats(places, names), []
     for site in sites:
-        args, computed = (None, frozenset[str]()) if tampers else literals.arguments(site.arguments, source)
-        calls.append(ProgramCall(site.tool, args, computed, site.place in may_repeat))
+        times = repeats.times(site.place)
+        args, computed = literals.arguments(site.arguments, source)
+        calls += [ProgramCall(site.tool, args, computed, repeats=times is None)] * (times or 1)
     return Program(tuple(calls), fault and f"it {fault}", _strings(places, source))
 
 

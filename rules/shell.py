@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from rules.shell_commands import Run, resolve
 from rules.shell_words import HOLE, NOT_TEXT, WORDS, could_be, is_known, is_several, program_name
-from rules.syntax import Unreadable
+from rules.trees import Unreadable
 
 MAX_CHARACTERS = 1024 * 1024
 
@@ -130,10 +130,15 @@ class _Wanted:
             if not is_known(word):
                 if could_be(word, subcommand) and (is_several(word) or not is_option_value):
                     return True
-            elif not (is_option_value or word.startswith(("-", "+")) or word in SUBCOMMAND_GROUPS):
-                if is_known(before) and (self.program == "git" or not before.startswith("-") or "=" in before):
-                    return False
+            elif not (is_option_value or self._may_precede_subcommand(before, word)):
+                return False
         return False
+
+    def _may_precede_subcommand(self, before: str, word: str) -> bool:
+        if word.startswith(("-", "+")) or word in SUBCOMMAND_GROUPS or not is_known(before):
+            return True
+        # Only git's options are known well enough to say that they take no value.
+        return self.program != "git" and before.startswith("-") and "=" not in before
 
 
 @lru_cache(maxsize=256)
@@ -143,7 +148,9 @@ def _wanted(command: str) -> _Wanted:
     except ValueError:
         raise ValueError(f'runs() needs a command to look for, such as "git push", not {command!r}') from None
     program = program_name(first)
-    flags, operands, values = [], [], []
+    flags: list[str] = []
+    operands: list[str] = []
+    values: list[str] = []
     for before, word in pairwise(["", *words]):
         if not word.startswith("-") or word in ("-", "--"):
             (values if before.startswith("-") else operands).append(word)

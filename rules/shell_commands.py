@@ -8,7 +8,7 @@ from rules.shell_reader import Command, Reader, Script
 from rules.shell_scanner import CHARACTERS_A_STEP, Budget
 from rules.shell_words import NAMES, TEXT, WORDS, base_name, could_be, is_known, is_several, program_name
 from rules.shell_wrappers import SUBCOMMAND_WRAPPERS, WRAPPERS, Wrapper, starts
-from rules.syntax import Unreadable
+from rules.trees import Unreadable
 
 POSIX_SHELLS = frozenset({"sh", "dash", "ash"})
 SHELLS = POSIX_SHELLS | {"bash", "rbash", "zsh", "ksh", "mksh", "yash"}

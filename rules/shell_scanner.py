@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from rules.shell_words import DOLLAR, MARK, TEXT, WORDS, c_string
-from rules.syntax import Unreadable
+from rules.trees import Unreadable
 
 MAX_DEPTH = 32
 MAX_STEPS = 200_000

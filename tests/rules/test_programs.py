@@ -30,7 +30,7 @@ def only_call(code):
         f"export default async function main(): Promise<void> {{ await {PAY}; }}",
         f"const main = async () => {PAY};",
         f"async function main() {{ await {PAY}; }}\nreturn await main();",
-        f"async function main() {{ await {PAY}; }}\nmain().catch(console.error);",
+        f"async function main(input) {{ await {PAY}; }}",
         f"async function main(n = 1) {{ await {PAY}; }}\nreturn main(2);",
         f"(async () => {{ await {PAY}; }})();",
         f"try {{ await {PAY}; }} catch (e) {{ console.log(e.message); }} finally {{}}",
@@ -97,7 +97,6 @@ def test_ordinary_code_is_not_opaque(code):
         "tools.valueOf.call(1)",
         "tools.client.__lookupGetter__('a')",
         "function f(tools) {}",
-        "async function main(given) { given.client.pay({}); }",
         "arguments[0].client.pay({})",
         r"\u0061rguments[0]",
         "f.arguments[0]",
@@ -234,7 +233,7 @@ def test_an_object_whose_fields_cannot_be_told_has_no_arguments(written):
 
 
 @pytest.mark.parametrize(
-    ("before", "is_literal"),
+    ("before", "is_safe"),
     [
         ("Object.prototype.toJSON = f", False),
         ("Object.assign(Object.prototype, x)", False),
@@ -246,8 +245,14 @@ def test_an_object_whose_fields_cannot_be_told_has_no_arguments(written):
         ("Array.prototype.slice.call(x)", True),
     ],
 )
-def test_literals_count_only_while_their_way_to_json_is_untouched(before, is_literal):
-    assert (only_call(f"{before}; {PAY}").args is not None) == is_literal
+def test_a_program_that_could_change_built_ins_is_opaque(before, is_safe):
+    assert (parse(f"{before}; {PAY}").opaque is None) == is_safe
+
+
+@pytest.mark.parametrize("ending", ["await main();", "main().catch(console.error)", "try { return main() } catch {}"])
+def test_main_runs_twice_when_both_the_program_and_the_runtime_call_it(ending):
+    calls = parse(f"async function main() {{ {PAY} }} tools.client.log(); {ending}").calls
+    assert calls == (PAID, PAID, ProgramCall(Tool("client", "log"), {}))
 
 
 JSON_VALUES = st.recursive(
