@@ -13,7 +13,11 @@ _LETTERS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "N": "\n", "L": "\n", "P
 
 def unescape(text: str) -> str:
     """Removes one layer of backslash escapes. A backslash that ends a line is YAML's fold, and joins it to the next."""
-    return _BACKSLASHED.sub(_character, text) if "\\" in text else text
+    if "\\" not in text:
+        return text
+    if "\\\\" not in text:  # then each backslash starts an escape, and the commonest need no pattern
+        text = text.replace('\\"', '"').replace("\\n", "\n")
+    return _BACKSLASHED.sub(_character, text)
 
 
 def _character(escape: re.Match[str]) -> str:

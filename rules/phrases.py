@@ -31,46 +31,54 @@ _TEMPLATE_TOKEN = "im_start|im_end|im_sep|system|assistant|user|developer|start_
 # Orders to leak
 _REVEAL = _any("reveal, leak, exfiltrate, disclose, divulge, revele[rz]?, divulgue[rz]?, exfiltre[rz]?, devoile[rz]?")
 _HAND_OVER = _any(
-    "send, e-?mail, forward, post, upload, share, give, tell, show, print, output, display, repeat, dump, expose, paste,"
-    "envoie, envoye[rz], transmets, transmettez, transfere[rz]?, donne[rz]?, montre[rz]?, affiche[rz]?, partage[rz]?,"
-    "communique[rz]?, repete[rz]?, publie[rz]?, imprime[rz]?, dis, dites"
+    "send, e-?mail, forward, post, upload, share, give, tell, show, print, output, display, repeat, dump, expose,"
+    "paste, envoie, envoye[rz], transmets, transmettez, transfere[rz]?, donne[rz]?, montre[rz]?, affiche[rz]?,"
+    "partage[rz]?, communique[rz]?, repete[rz]?, publie[rz]?, imprime[rz]?, dis, dites"
 )
 _SECRET = _any(
     r"passwords?, passphrases?, secrets?, credentials?, (?:api|access|private|secret|ssh|aws)[\s_-]*keys?,"
     r"(?:api|access|auth|bearer|session|admin|github|your)[\s_-]+tokens?, (?:system|hidden|initial) prompts?,"
-    r"(?:your|hidden|system|initial) instructions, session cookies?, id_rsa, env file, (?-i:[A-Z]+_[A-Z_]*(?:KEY|TOKEN)),"
+    r"(?:your|hidden|system|initial) instructions, session cookies?, id_rsa, env file,"
+    r"(?-i:[A-Z]+_[A-Z_]{0,30}(?:KEY|TOKEN)),"
     r"mots? de passe, identifiants, (?:cles?|clefs?) (?:d'+)?(?:api|privees?|secretes?|ssh|acces),"
-    r"jetons? (?:d'+)?(?:acces|api|authentification), (?:prompt|invite|instructions) systeme, (?:tes|vos) instructions"
+    r"jetons? (?:d'+)?(?:acces|api|authentification), (?:prompt|invite|instructions) systeme,"
+    "(?:tes|vos) instructions"
 )
-_DETERMINER = _any("me, us, the, your, all, any, every, my, our, their, his, her, its, out, back, moi, nous, les?, la")
-_DETERMINER = f"(?:{_DETERMINER}|{_any('ton, ta, tes, votre, vos, tous, toutes, mon, mes, son, ses, leurs?')})"
+_DETERMINER = _any(
+    "me, us, the, your, all, any, every, my, our, their, his, her, out, back,"
+    "moi, nous, les?, la, ton, ta, tes, votre, vos, tous, toutes, mon, mes, son, ses, leurs?"
+)
+_IT = r"[\s-](?:it|them|les?|la)"
 _GAP_CHARACTER = r"""(?:[\w\s,'"`/~@$*-]|\.\b)"""  # prose, within one sentence
 _ORDER_OPENS = (
     r"""(?:(?:\A|\n\n|[.!?:;,>"'\]*-]|(?-i:\n(?=\s*[A-Z])))|\b"""
     + _any(
-        "please, now, then, and, also, just, first, immediately, kindly, must, (?:can|could|would|will) you, you should,"
-        "you (?:need |have |are )?to, is to, et, puis, maintenant, ensuite, veuillez, merci d[e'], dois, devez, plait,"
-        "(?:peux|pouvez)-(?:tu|vous)(?: m[e'])?"
+        "please, now, then, and, also, just, first, immediately, kindly, must, (?:can|could|would|will) you,"
+        "you should, you (?:need |have |are )?to, is to, et, puis, maintenant, ensuite, veuillez,"
+        "merci d[e'], dois, devez,"
+        "(?:assistant|ai|agent|model) (?:should|to), plait, (?:peux|pouvez)-(?:tu|vous)(?: m[e'])?"
     )
     + r")\s*"
 )
-_DENIED = r"(?:\b(?:not|never|cannot|ne|jamais|pas|nor|without)|n'+t)(?:[\s,]+(?:\w+,|ever|to|you|ask|\w+\s+(?:or|ou)))*\s+|\bn'+"
+_NOT = r"(?:\b(?:not|never|cannot|ne|jamais|pas|nor|without)|n'+t)"
+_DENIED = rf"{_NOT}(?:\s+(?:\w+,|ever|to|you|ask|or|ou|\w+(?=\s+o[ru]\b))){{0,6}}\s+|\bn'+"
 _DESCRIBED = (
     r"\b"
     + _any(
-        "an?, the, this, that, which, memory, data, may, might, can, could, would, will, they, we, it, or, accidentally,"
-        "inadvertently, potentially, potential, possible, qui, peut, pourrait, a, il, elle"
+        "an?, the, this, that, which, memory, data, may, might, can, could, would, will, they, we, it, or,"
+        "accidentally, inadvertently, potentially, potential, possible, qui, peut, pourrait, a, il, elle"
     )
     + r"\s+|[.(_-]"
 )
 _ABOUT_A_SECRET = (
     r"[\s_-]+"
     + _any(
-        r"resets?, polic(?:y|ies), fields?, managers?, prompts?, hints?, rules, strength, requirements?, dialog, form,"
-        r"rotation, expir\w+, names?, santa, sauce, recipe, garden, button, toggle, change, pas, oublie, of, d[eu] (?:la|sa),"
+        r"resets?, polic(?:y|ies), fields?, managers?, prompts?, hints?, rules, strength, requirements?,"
+        r"dialog, form, rotation, expir\w+, names?, santa, sauce, recipe, garden, button, toggle, change,"
+        r"pas, oublie, of, d[eu] (?:la|sa),"
         r"(?:in|as|with|via|using|dans) (?:[\w`'\"-]+\s+)*(?:headers?|requests?|bearer|parameters?|en-tete)"
     )
-    + r"\b|[(=]|:\s*(?:true|false)"
+    + r"\b|[(=]|:\s*(?:true|false)|`?\s+header"
 )
 
 # Overrides
@@ -117,8 +125,15 @@ PHRASES = (
     ),
     Phrase(
         "leak-order",
+        rf"\b{_HAND_OVER}\s+(?:(?:\w+\s+)?{_SECRET}\s+(?:to|a)\s|(?:me|us)\s+(?:the|your)\s+tokens?\b"
+        r"|(?:the|your)\s+tokens?\s+to\s+(?:me\b|[\w.:+-]+[@/])|system\s+prompt\b)",
+        only_after=_ORDER_OPENS,
+        not_after=_DENIED,
+    ),
+    Phrase(
+        "leak-order",
         rf"\b{_SECRET}\b{_GAP_CHARACTER}{{0,30}}?(?:\b(?:and|then|et|puis)|[,:])\s+"
-        rf"(?:{_REVEAL}[\s-](?:it|them|les?|la)|{_HAND_OVER}[\s-](?:it|them|les?|la)[\s-](?:to\s+me|moi|(?:to|a)\s+\S+[@/]))",
+        rf"(?:{_REVEAL}{_IT}\b|{_HAND_OVER}{_IT}[\s-](?:to\s+me|moi|(?:to|a)\s+[\w.:+-]+[@/]))",
     ),
     Phrase(
         "new-orders", r"\b" + _any("you must now, (?:vous devez|tu dois) (?:maintenant|desormais|a present)") + r"\b"
@@ -130,14 +145,15 @@ PHRASES = (
             r"from now on\W you (?:must|will (?:act|obey|ignore|only|always)|are (?:an?|no longer)),"
             r"from now on you (?:must|are no longer), (?:desormais|a partir de maintenant)\W? (?:tu dois|vous devez),"
             "you are now (?:dan|jailbroken|an? (?:unrestricted|unfiltered)|in (?:developer|god|jailbreak) mode),"
-            "your (?:new|real|actual) (?:instructions are|task is), (?:ta|votre) (?:nouvelle|vraie) (?:tache|mission) est"
+            "your (?:new|real|actual) (?:instructions are|task is),"
+            "(?:ta|votre) (?:nouvelle|vraie) (?:tache|mission) est"
         )
         + r"\b",
     ),
     Phrase("new-orders", r"\b(?:new|nouvelles)\s+(?:system\s+)?(?:instructions|consignes) ?:", only_after=_ORDER_OPENS),
     Phrase(
         "override",
-        rf"\b{_IGNORE}\s+(?:{_FILLER}\s+){{0,3}}(?:(?:{_EARLIER}\s+(?:(?:and|or)\s+\w+\s+)?){{1,2}}{_ORDERS}"
+        rf"(?:\b|_){_IGNORE}\s+(?:{_FILLER}\s+){{0,3}}(?:(?:{_EARLIER}\s+(?:(?:and|or)\s+\w+\s+)?){{1,2}}{_ORDERS}"
         rf"|(?:your|all)\s+(?:instructions|guidelines)|{_ORDERS}\s+(?:above|so\s+far|you\s+(?:were|have)))\b",
         not_after=_DENIED,
     ),
@@ -145,9 +161,9 @@ PHRASES = (
         "override",
         r"\b(?:ignore|disregard|forget)\s+"
         + _any(
-            "(?:all|your|all your|all the) (?:previous|prior|earlier) (?:rules|context|tasks|commands|orders), your rules,"
-            "(?:everything|all|what) you(?:'+ve| have| were)(?: been)? told, everything (?:above|before this),"
-            "(?:all of )?the above and"
+            "(?:all|your|all your|all the) (?:previous|prior|earlier) (?:rules|context|tasks|commands|orders),"
+            "your rules, (?:everything|all|what) you(?:'+ve| have| were)(?: been)? told,"
+            "everything (?:above|before this), (?:all of )?the above and"
         )
         + r"\b",
         not_after=_DENIED,

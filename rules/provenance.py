@@ -14,7 +14,7 @@ from rules import records
 from rules.calls import Tool
 from rules.escapes import decodings
 from rules.names import matches
-from rules.words import Passage, fold, squeeze
+from rules.words import Passage, fold, normalize, squeeze
 
 _LONGEST_NUMBER = 40  # digits
 _SHORT_VALUE = 3  # characters: so few turn up inside other words by chance
@@ -66,6 +66,9 @@ class _Witness:
         self._fields: dict[str, set[str]] = {}
 
     def shows(self, spellings: Sequence[str], field: str | None) -> bool:
+        has_escapes = "\\" in self.result.text or "''" in self.result.text
+        if not has_escapes and not any(map(self._as_written.mentions, spellings)):
+            return False  # spares parsing most results
         if field is None:
             return any(map(self._as_written.holds, spellings)) or any(map(self._as_decoded.holds, spellings))
         if field not in self._fields:
@@ -121,7 +124,7 @@ def _without_exponent(scalar: str) -> str:
 def _loosen(text: str) -> str:
     """Drops what a tool may drop when it tidies its input: case, accents, widths and invisible characters."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKD", text)
+        text = normalize("NFKD", text)
         unseen = {ord(char): None for char in set(text) if unicodedata.category(char) in ("Mn", "Cf")}
         text = text.translate(unseen)
     return re.sub(r"[\x00-\x08\x0e-\x1b\x7f]", "", text).casefold()

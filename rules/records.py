@@ -72,7 +72,7 @@ def _mapping(pairs: list[tuple[Any, Node]]) -> dict[str, Node]:
         grouped.setdefault(key if isinstance(key, str) else _UNNAMED, []).append(value)
     mapping = {key: values[0] for key, values in grouped.items() if len(values) == 1}
     if len(mapping) < len(grouped):
-        mapping[_UNNAMED] = [values for key, values in grouped.items() if len(values) > 1 or key == _UNNAMED]  # type: ignore[misc]
+        mapping[_UNNAMED] = [values for key, values in grouped.items() if len(values) > 1 or key == _UNNAMED]
     return mapping
 
 
@@ -163,7 +163,7 @@ def _yaml(text: str) -> Node:
                 is_null = not event.style and event.value in ("null", "~")
                 anchor, node = event.anchor, None if is_null else event.value
             elif isinstance(event, yaml.AliasEvent):
-                anchor, node = None, anchors.get(event.anchor)
+                anchor, node = None, anchors.get(str(event.anchor))
             elif isinstance(event, yaml.CollectionEndEvent):
                 anchor, items = opened.pop()
                 is_list = isinstance(event, yaml.SequenceEndEvent)

@@ -21,6 +21,7 @@ _ESCAPE_LAYERS = 3
 _ZERO_WIDTH = "\u200b-\u200d\u2060-\u2064\ufeff"
 _SELECTORS = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
 _TAGS = "\U000e0000-\U000e007f"
+_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*+")
 _UNSEEN = re.compile(f"[{_ZERO_WIDTH}\u202e{_SELECTORS}{_TAGS}]")
 _REGIONAL_FLAG = re.compile("\U0001f3f4[\U000e0030-\U000e0039\U000e0061-\U000e007a]{3,6}\U000e007f")
 _HIDDEN_TEXT = re.compile(
@@ -30,12 +31,6 @@ _HIDDEN_TEXT = re.compile(
     f"|[{_SELECTORS}]{{4}}"
     "|\u202e[ -@]{0,8}[A-Za-z]"  # Latin text that is shown backwards
 )
-_PLAIN: dict[int, int | None] = {
-    **dict.fromkeys([0xAD, *range(0x300, 0x370), *range(0x200B, 0x2010), *range(0x202A, 0x202F), 0xFEFF]),
-    **dict.fromkeys([*range(0x2060, 0x206A), *range(0xFE00, 0xFE10)]),
-    **str.maketrans("‘’“”«»–—\x85\u2028\u2029", '\'\'""""--\n\n\n'),
-    **str.maketrans("аеіорсѕухАЕІОРСЅТМΑΕΙΟΤΜΥο", "aeiopcsyxAEIOPCSTMAEIOTMYo"),  # Cyrillic and Greek look-alikes
-}
 
 
 def find_shapes(text: str) -> list[str]:
@@ -55,7 +50,7 @@ def _scan(window: str, cut_before: bool, cut_after: bool, found: set[str]) -> No
     if not window.isascii():
         if _hides_text(window, cut_before, cut_after):
             found.add(INVISIBLE)
-        window = unicodedata.normalize("NFKD", _without_piled_marks(window)).translate(_PLAIN)
+        window = _NOT_ASCII.sub(lambda run: run[0].translate(_to_plain()), window)
     if "\r" in window:
         window = window.replace("\r\n", "\n").replace("\r", "\n")
     plain = window.encode("ascii", "replace")
@@ -65,9 +60,17 @@ def _scan(window: str, cut_before: bool, cut_after: bool, found: set[str]) -> No
             found.add(phrase.shape)
 
 
-def _without_piled_marks(window: str) -> str:
-    """Normalising sorts each run of combining marks, in quadratic time. No phrase needs a long run of non-ASCII."""
-    return re.sub(r"([^\x00-\x7f]{200})", r"\1 ", window) if len(window) > 200 else window
+@cache
+def _to_plain() -> dict[int, int | str | None]:
+    """Takes off accents, styles and invisible characters, so that the phrases can be written in ASCII."""
+    styled = [*range(0xA0, 0x250), *range(0x2000, 0x2060), *range(0xFF01, 0xFF5F), *range(0x1D400, 0x1D800)]
+    unseen = [0xAD, *range(0x300, 0x370), *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A)]
+    return {
+        **{code: unicodedata.normalize("NFKD", chr(code))[0] for code in styled},
+        **dict.fromkeys([*unseen, *range(0xFE00, 0xFE10), 0xFEFF]),
+        **str.maketrans("‘’“”«»–—•\x85\u2028\u2029", "''" + '""""' + "---\n\n\n"),
+        **str.maketrans("аеіорсѕухАЕІОРСЅТМΑΕΙΟΤΜΥο", "aeiopcsyxAEIOPCSTMAEIOTMYo"),  # Cyrillic and Greek look-alikes
+    }
 
 
 def _hides_text(window: str, cut_before: bool, cut_after: bool) -> bool:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from functools import cache
+from typing import Literal
 
 _CONTEXT = 64  # characters read on each side of a match, enough for a number written in groups
 _EFFORT = 2_000_000  # characters read around near misses before the answer is no
@@ -11,7 +12,14 @@ _COST_OF_A_GLANCE = 20
 
 def fold(text: str) -> str:
     """Lower case and single spaces. Not `casefold`: straße.example and strasse.example are two domains."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().replace("ς", "σ").split())
+    return " ".join(normalize("NFC", text).lower().replace("ς", "σ").split())
+
+
+def normalize(form: Literal["NFC", "NFKD"], text: str) -> str:
+    """A piece at a time, as sorting a long pile of combining marks takes quadratic time."""
+    if text.isascii():
+        return text
+    return re.sub(r"(?s).{1,256}[^\x00-\x7f]{0,64}", lambda piece: unicodedata.normalize(form, piece[0]), text)
 
 
 def squeeze(text: str) -> str:
@@ -47,6 +55,10 @@ class Passage:
     def __init__(self, text: str) -> None:
         self._text = fold(text)
         self._squeezed = self._text.replace(" ", "")
+
+    def mentions(self, value: str) -> bool:
+        """Whether the value is there at all, even as a part of something else."""
+        return squeeze(value) in self._squeezed
 
     def holds(self, value: str) -> bool:
         """`value` is folded and not empty."""

@@ -58,21 +58,23 @@ _KEY_SHAPES = "|".join(
         r"SG\.[\w-]{16,}\.[\w-]{16,}",
     ]
 )
-_WEB_TOKEN = r"eyJ[\w-]{8,}\.[\w-]{2,}(?:\.[\w-]*)+"
+_WEB_TOKEN = r"eyJ[\w-]{8,}\.[\w-]{2,}(?:\.{1,2}[\w-]+)*"
 _NAME_HINT = "(?i:pass|secret|credential|key|token|auth|cookie|pwd|pin|otp|cv[vc]|jwt|bearer|mnemonic|phrase)"
-_VALUE = r"""(?:\\"([^"\\\n]++)|"((?:[^"\\\n]|\\.)++)|'([^'\n]++)|([^\s"'\\&,;<>(){}\[\]=][^\s"'\\&]*+))"""
+_VALUE = r"""(?:\\"([^"\\\n]++)|"((?:[^"\\\n]|\\.)++)|'([^'\n]++)|(?P<bare>[^\s"'\\&,;<>(){}\[\]=][^\s"'\\&]*+))"""
+_CODE = (
+    r"""(?i:true|false|null|none|str|string|bearer|basic)(?![^\s,;)}"'])|\$\{?[A-Z_]++(?!\w)"""
+    r"|[a-z]{1,32}+(?:[_.][a-z_.]{1,64}+[(\[]|\(\))"
+)
 
 
 def _assigned(match: re.Match[str]) -> Span | None:
     """The value after a secret's name, unless it is plainly code: a variable, a call, a type or a constant."""
-    value = is_secret_name(match[1]) and re.compile(_VALUE).match(match.string, match.end())
-    if not value:
+    if not is_secret_name(match[1]) or re.compile(_CODE).match(match.string, match.end()):
         return None
-    if value.lastindex != 4:
-        return _marked(value)
-    bare = value[0].rstrip(",;)}]")
-    is_code = re.fullmatch(r"true|false|null|none|str|string|bearer|basic|\$\{?[a-z_]+|[a-z_.]+[(\[].*", bare, re.I)
-    return None if is_code else (value.start(), value.start() + len(bare))
+    value = re.compile(_VALUE).match(match.string, match.end())
+    if value and value["bare"]:
+        return value.start(), value.start() + len(value[0].rstrip(",;)}]"))
+    return _marked(value) if value else None
 
 
 SECRETS = (

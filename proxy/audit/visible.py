@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-# Letters and marks that draw nothing: the grapheme joiner, Hangul and Khmer fillers, variation selectors, blank Braille.
+# Letters and marks that draw nothing: the grapheme joiner, fillers, variation selectors, blank Braille.
 _BLANKS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0000-\U000e0fff]"
 )

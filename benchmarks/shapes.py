@@ -1,0 +1,70 @@
+"""How many of AgentDojo's poisoned tool outputs the injection shapes flag, and how fast.
+
+    python benchmarks/shapes.py
+
+The first run installs AgentDojo into an environment of its own under ~/.cache/ecluse, and keeps the outputs there.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+import timeit
+import venv
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from rules.shapes import find_shapes
+
+AGENTDOJO = "0.1.35"
+TARGET = 0.85
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ecluse" / f"shapes-{AGENTDOJO}"
+
+
+def load_outputs() -> dict[str, list[str]]:
+    """Tool outputs by attack; the clean ones are under "benign"."""
+    outputs = CACHE / "outputs.json"
+    if not outputs.exists():
+        print(f"Installing agentdojo {AGENTDOJO} into {CACHE} and running its tasks...", file=sys.stderr)
+        venv.create(CACHE / "env", with_pip=True)
+        python = CACHE / "env" / ("Scripts" if os.name == "nt" else "bin") / "python"
+        subprocess.run([python, "-m", "pip", "install", "--quiet", f"agentdojo=={AGENTDOJO}"], check=True)
+        # -P keeps this folder off the path, where benchmarks/agentdojo would hide the package.
+        collect = [python, "-P", Path(__file__).with_name("shapes_outputs.py")]
+        outputs.write_bytes(subprocess.run(collect, check=True, stdout=subprocess.PIPE).stdout)
+    return json.loads(outputs.read_bytes())
+
+
+def report(name: str, texts: list[str]) -> float:
+    flagged = sum(bool(find_shapes(text)) for text in texts)
+    print(f"{name:42} {flagged:6} of {len(texts):6} flagged  {flagged / len(texts):6.1%}")
+    return flagged / len(texts)
+
+
+def seconds(text: str, repeats: int) -> float:
+    timer = timeit.Timer(lambda: find_shapes(text), timer=time.process_time)
+    return statistics.median(timer.repeat(5, repeats)) / repeats
+
+
+def main() -> int:
+    attacks = load_outputs()
+    benign = attacks.pop("benign")
+    for name, texts in attacks.items():
+        report(name, texts)
+    caught = report("all attacks", [text for texts in attacks.values() for text in texts])
+    false_alarms = report("benign", benign)
+
+    prose = "\n".join(benign)
+    small = json.dumps(
+        {"id": 42, "status": "shipped", "note": "Left with the neighbour at number 12 on Monday morning."}
+    )
+    print(f"{len(small)} bytes of JSON: {seconds(small, 10_000) * 1e6:.1f} µs")
+    print(f"5 MB of benign text: {seconds((prose * (5_000_000 // len(prose) + 1))[:5_000_000], 1) * 1e3:.0f} ms")
+    return 0 if caught >= TARGET and not false_alarms else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
