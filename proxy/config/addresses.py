@@ -59,7 +59,7 @@ def upstream_url(text: str) -> str:
 
 def _with_scheme(text: str) -> str:
     host = text.partition("/")[0]
-    if host == "localhost" or "." in host or ":" in host:
+    if host == "localhost" or "." in host.strip(".") or ":" in host:
         return f"http://{text}" if _is_loopback(_split(f"http://{text}").hostname or "") else f"https://{text}"
     close = difflib.get_close_matches(text.lower(), PROVIDERS, n=1)
     hint = f'\nDid you mean "{close[0]}"?' if close else ""

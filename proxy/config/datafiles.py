@@ -38,6 +38,8 @@ def parse(raw: bytes, *, toml: bool = False) -> Any:
         text = re.sub(r"\r+\n|\r", "\n", decode(raw).lstrip("\ufeff"))
         if toml:
             return _as_json(tomllib.loads(text, parse_float=_finite))
+        if not text.strip():
+            raise DataError("is empty")
         return json.loads(text, object_pairs_hook=_no_repeats, parse_float=_finite, parse_constant=_finite)
     except UnicodeDecodeError:
         raise DataError("is not UTF-8 text") from None

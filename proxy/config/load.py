@@ -144,7 +144,8 @@ def _syntax_error(source: Source, message: str) -> ConfigError:
     message = _POSITION.sub("", message)
     if message.startswith(("Unterminated string", "Expected \"'", "Found invalid character '\\n'")):
         offset = _unclosed_quote(source.text, offset)
-    return ConfigError(source.report(offset, f"not valid TOML: {message}", wording.syntax_hint(message), caret=True))
+    hint = wording.syntax_hint(message, source.text[offset : offset + 1])
+    return ConfigError(source.report(offset, f"not valid TOML: {message}", hint, caret=True))
 
 
 def _unclosed_quote(text: str, otherwise: int) -> int:

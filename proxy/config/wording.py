@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
@@ -40,7 +41,11 @@ _SYNTAX_HINTS = {
 }
 
 
-def syntax_hint(message: str) -> str | None:
+def syntax_hint(message: str, character: str) -> str | None:
+    """`character` is the one that the parser stopped at."""
+    if not character.isascii() and not character.isalnum():
+        name = unicodedata.name(character, "invisible").lower()
+        return f"That character is U+{ord(character):04X} ({name}). Type a plain space or a straight quote."
     return next((hint for start, hint in _SYNTAX_HINTS.items() if message.startswith(start)), None)
 
 

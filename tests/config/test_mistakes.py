@@ -74,6 +74,8 @@ def test_every_mistake_is_listed_once_in_the_order_of_the_file():
         ("mode = 'observe #!\n\n# it's later\n", "closing quote"),
         ('mode = """observe #!\n\n[server]\n', "closing quote"),
         ("mode = observe #!", "quotes"),
+        ('mode =\u00a0"observe" #!', "no-break space"),
+        ('[agents.b]\nupstream = "openai." #!', 'Did you mean "openai"?'),
         ('upstream = "mistral" #!', "written twice"),
         ('[[labels]]\ntext = ["\\d"] #!', "single quotes"),
     ],

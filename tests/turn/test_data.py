@@ -82,7 +82,7 @@ async def test_a_quick_edit_that_leaves_the_same_stamp_is_seen(source, tmp_path,
     ("raw", "said"),
     [
         (None, "cannot be read"),
-        (b"", "not valid JSON"),
+        (b"", "is empty"),
         (b'{"a": 1,\n}', "line [12]"),
         (b'{"a": 1, "a": 2}', "written twice"),
         (b"[NaN]", "finite"),
