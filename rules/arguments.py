@@ -1,0 +1,73 @@
+"""Strict JSON. Whatever two parsers could read differently is refused, so the tool gets what was judged."""
+
+import json
+import math
+from collections import Counter
+from typing import Any, NoReturn
+
+from rules.uses import clip
+
+
+class BadArguments(Exception):
+    """Completes the sentence "The arguments …"."""
+
+
+def parse_arguments(text: str, *, nesting: int, max_bytes: int, free_text: bool = False) -> dict[str, Any]:
+    if len(text) * 4 > max_bytes and len(text.encode(errors="surrogatepass")) > max_bytes:
+        raise BadArguments(f"are larger than {max_bytes:,} bytes")
+    if free_text:
+        return {"input": text}
+    text = text.strip(" \t\r\n")
+    if not text:
+        return {}
+    try:
+        value, end = _DECODER.raw_decode(text)
+    except json.JSONDecodeError as error:
+        raise BadArguments(f"are not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos})") from None
+    except ValueError:
+        raise BadArguments("hold a number that is too long") from None
+    except RecursionError:
+        raise BadArguments("are nested too deeply") from None
+    if end < len(text):
+        raise BadArguments(f"are not valid JSON (more text follows the first value, at character {end})")
+    if not isinstance(value, dict):
+        raise BadArguments("are not a JSON object")
+    if len(text) > nesting and text.count("{") + text.count("[") > nesting and depth(value) > nesting:
+        raise BadArguments(f"are nested more than {nesting} levels deep")
+    return value
+
+
+def depth(value: dict[str, Any]) -> int:
+    levels = 0
+    level: list[Any] = [value]
+    while level:
+        levels += 1
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+    return levels
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise BadArguments(f'repeat the key "{clip(key, 80)}"')
+    return fields
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if math.isinf(number):
+        raise BadArguments("hold a number that is too large")
+    return number
+
+
+def _not_json(word: str) -> NoReturn:
+    raise BadArguments(f"are not valid JSON ({word} is not a number)")
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_not_json)

@@ -1,0 +1,178 @@
+"""CEL expressions: compiled once, and evaluated to a value of the right type or to a Failure."""
+
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache, lru_cache
+from typing import Any
+
+from rules import functions
+from rules.bindings import Binder
+from rules.cel_tree import tree
+from rules.facts import Facts
+from rules.provenance import Evidence
+from rules.reads import Reads
+from rules.uses import Failure, Use, clip
+
+_COMPILE_ERROR = re.compile(r"<input>:(-?\d+):(-?\d+): (.*)")
+_STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
+_MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
+_REFUSED_BY_FUNCTION = re.compile(r"(?:iban|host|domain|urls|emails|inside|runs)\(\): .*")
+
+_MOST_CHARACTERS = 16_000_000  # that one evaluation may hand to the functions written in Python
+
+
+class BadExpression(Exception):
+    def __init__(self, message: str, offset: int | None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.offset = offset
+
+
+class Expression:
+    """`reads.fields`, `.all_args`, `.variables`, `.functions` and `.data` tell what it depends on."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        try:
+            self._program = _environment().compile(source)
+        except RuntimeError as error:
+            raise _located(str(error), source) from None
+        self.type: str = self._program.return_type().name()
+        self.reads = Reads(tree(self._program.serialize()))
+        self.uses_provenance = bool(self.reads.functions & {"from_user", "from_tool"})
+        self._binder = Binder(self.reads)
+        self._calculates = any(sign in source for sign in "+-*/")
+
+    def holds(self, use: Use, facts: Facts, labels: frozenset[str]) -> bool:
+        value = self._value(use, facts, labels)
+        if not isinstance(value, bool):
+            raise Failure.of_arguments("the condition gives neither true nor false")
+        return value
+
+    def amount(self, use: Use, facts: Facts, labels: frozenset[str]) -> Decimal:
+        value = self._value(use, facts, labels)
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise Failure.of_arguments("the amount is not a number")
+        # A double holds 15 decimal digits; what arithmetic leaves beyond them (0.1 * 3.0) is noise.
+        amount = Decimal(f"{value:.15g}" if isinstance(value, float) and self._calculates else repr(value))
+        if not amount.is_finite():
+            raise Failure.of_arguments("the amount is not a finite number")
+        return amount
+
+    def _value(self, use: Use, facts: Facts, labels: frozenset[str]) -> Any:
+        # A call is judged again as it is recorded, under a lock. With the same inputs, the answer is kept.
+        variables = self._binder.bind(use, facts, labels)
+        inputs = (variables, facts.evidence if self.uses_provenance else None)
+        known = use.memo.get(self)
+        if known is None or known[0] != inputs:
+            known = use.memo[self] = (inputs, self._evaluate(variables, facts.evidence))
+        if isinstance(known[1], Failure):
+            raise Failure(known[1].cause, known[1].advice)
+        return known[1]
+
+    def _evaluate(self, variables: dict[str, Any], evidence: Evidence) -> Any:
+        token = _evaluation.set(_Evaluation(evidence))
+        try:
+            result = self._program.eval(data=variables)
+            value = result.value()
+        except RuntimeError as error:
+            return self._failure(str(error))
+        finally:
+            _evaluation.reset(token)
+        # An error comes back as a string, which Python would take for true.
+        return self._failure(value) if isinstance(value, str) and result.type().name() == "ERROR" else value
+
+    def _failure(self, error: str) -> Failure:
+        cause = clip(_STATUS.sub("", error))
+        missing = _MISSING_KEY.fullmatch(cause)
+        if 'No value with name "principal"' in cause:
+            return Failure("the request names no principal")
+        if missing and missing[1] in self.reads.fields:
+            return Failure.of_arguments(f'the argument "{missing[1]}" is missing')
+        if _REFUSED_BY_FUNCTION.fullmatch(cause):
+            return Failure(cause, f"A value cannot be read: {cause.partition(' ')[2]}. Correct it and call again.")
+        if self.reads.fields:
+            names = ", ".join(f'"{name}"' for name in sorted(self.reads.fields))
+            return Failure(cause, f"Check the type and value of {names}; if all is right, the call cannot be made.")
+        return Failure(cause)
+
+
+@lru_cache(maxsize=4096)
+def compile_expression(source: str) -> Expression:
+    return Expression(source)
+
+
+def _located(error: str, source: str) -> BadExpression:
+    found = _COMPILE_ERROR.search(error)
+    if not found:
+        return BadExpression(_STATUS.sub("", error), None)
+    line, column = max(int(found[1]), 1), max(int(found[2]), 1)
+    offset = sum(len(text) + 1 for text in source.split("\n")[: line - 1]) + column - 1
+    return BadExpression(_STATUS.sub("", found[3]).removesuffix(" (in container '')"), min(offset, len(source)))
+
+
+@dataclass(slots=True)
+class _Evaluation:
+    evidence: Evidence
+    characters: int = 0
+
+
+_evaluation: ContextVar[_Evaluation] = ContextVar("evaluation")
+
+
+def _from_user(value: Any) -> bool:
+    return _evaluation.get().evidence.from_user(value)
+
+
+def _from_tool(value: Any, glob: str, field: str | None = None) -> bool:
+    return _evaluation.get().evidence.from_tool(value, glob, field)
+
+
+def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*values: Any) -> Any:
+        evaluation = _evaluation.get()
+        evaluation.characters += sum(len(str(value)) for value in values)
+        try:
+            if evaluation.characters > _MOST_CHARACTERS:
+                raise ValueError("there is too much text to check")
+            return function(*values)
+        except ValueError as error:
+            raise ValueError(f"{name}(): {error}") from None
+
+    return call
+
+
+@cache
+def _environment() -> Any:
+    from cel_expr_python import cel
+    from cel_expr_python.ext import ext_strings
+
+    text, anything, truth = cel.Type.STRING, cel.Type.DYN, cel.Type.BOOL
+    texts, table = cel.Type.List(text), cel.Type.Map(text, anything)
+
+    def declare(name: str, function: Callable[..., Any], result: Any, *signatures: list[Any]) -> Any:
+        overloads = [
+            cel.Overload(f"{name}_{len(parameters)}", result, parameters, impl=_metered(name, function))
+            for parameters in signatures
+        ]
+        return cel.FunctionDecl(name, overloads)
+
+    declarations = [
+        declare("iban", functions.iban, text, [text]),
+        declare("host", functions.host, text, [text]),
+        declare("domain", functions.domain, text, [text]),
+        declare("urls", functions.urls, texts, [text]),
+        declare("emails", functions.emails, texts, [anything]),
+        declare("inside", functions.inside, truth, [text, text]),
+        declare("runs", functions.runs, truth, [anything, text]),
+        declare("from_user", _from_user, truth, [anything]),
+        declare("from_tool", _from_tool, truth, [anything, text], [anything, text, text]),
+    ]
+    variables = dict.fromkeys(("tool", "agent", "model", "principal"), text)
+    variables |= dict.fromkeys(("args", "context", "data"), table) | {"labels": texts, "now": cel.Type.TIMESTAMP}
+    # Functions with dynamic parameters work only as an extension.
+    extensions = [ext_strings.ExtStrings(), cel.CelExtension("ecluse", declarations)]
+    return cel.NewEnv(variables=variables, extensions=extensions)

@@ -1,0 +1,54 @@
+"""Permissions: the first that names a tool decides."""
+
+import json
+from typing import Any
+
+from rules.calls import Tool
+from rules.names import glob_match
+from rules.policy import Permission
+from rules.uses import Use
+from rules.verdicts import Decision, Objection
+
+_SPACINGS = ((", ", ": "), (",", ":"), (", ", ":"), (",", ": "))
+_NEEDS_APPROVAL = "Tool call needs approval by permission policy"
+
+
+class PermissionRule:
+    """A permission, or an agent's `unlisted`, under its name in the log."""
+
+    def __init__(self, name: str, permission: Permission) -> None:
+        self.name = name
+        self.permission = permission
+        lists = permission.sensitive or permission.allowlist or (permission.denylist and permission.decision != "deny")
+        self.reads_args = bool(lists)
+        self.always_allows = permission.decision == "allow" and not lists
+
+    def objection(self, use: Use) -> Objection | None:
+        decision = self.permission.decision
+        if self.reads_args:
+            if self not in use.memo:
+                use.known()
+                use.memo[self] = self._decide(use.args)
+            decision = use.memo[self]
+        return None if decision == "allow" else Objection(self.name, decision, self._reason(decision, use.tool))
+
+    def _decide(self, args: Any) -> Decision:
+        texts = {json.dumps(args, sort_keys=True, ensure_ascii=False, separators=spacing) for spacing in _SPACINGS}
+        if _any_match(self.permission.denylist, texts):
+            return "deny"
+        if _any_match(self.permission.sensitive, texts):
+            return "ask"
+        if self.permission.allowlist:
+            return "allow" if _any_match(self.permission.allowlist, texts) else "ask"
+        return self.permission.decision
+
+    def _reason(self, decision: Decision, tool: Tool) -> str:
+        if decision == "ask" and "reason" not in self.permission.model_fields_set:
+            return _NEEDS_APPROVAL
+        return self.permission.reason.replace("{tool}", str(tool))
+
+
+def _any_match(globs: tuple[str, ...], texts: set[str]) -> bool:
+    # To a glob, `["prod"]` is one character out of five; to whoever writes it here, it may be a JSON list.
+    readings = {reading for glob in globs for reading in (glob, glob.replace("[", "[[]"))}
+    return any(glob_match(glob, text) for glob in readings for text in texts)

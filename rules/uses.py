@@ -1,0 +1,53 @@
+"""One use of a tool, as rules see it, and how a rule says that it cannot judge one."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rules.calls import Tool
+
+
+class Failure(Exception):
+    """A rule could not be evaluated. `cause` is for the log; `advice` is for the model, and holds no private data."""
+
+    def __init__(self, cause: str, advice: str | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.advice = advice or "Changing the arguments is unlikely to help: say that the call could not be made."
+
+    @classmethod
+    def of_arguments(cls, cause: str) -> "Failure":
+        return cls(cause, f"{cause[0].upper()}{cause[1:]}. Correct the arguments and call again.")
+
+
+@dataclass(slots=True)
+class Use:
+    """A direct call, a program itself, or a call inside a program."""
+
+    tool: Tool
+    args: dict[str, Any] | None  # as written; None if unreadable, or if any part is computed
+    values: dict[str, Any] | None  # what expressions read: the literal fields, and the schema's defaults
+    computed: frozenset[str] = frozenset()  # fields that a program works out as it runs
+    repeats: bool = False  # may run more than once
+    in_program: bool = False
+    memo: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def known(self, fields: frozenset[str] | None = None) -> dict[str, Any]:
+        """The values, for a rule that reads these fields (None: all of them). Fails if one cannot be known."""
+        if self.values is None and not self.in_program:
+            raise Failure.of_arguments("the arguments cannot be read")
+        unknown = self.computed if fields is None else self.computed & fields
+        if self.values is not None and not unknown:
+            return self.values
+        what = ", ".join(f'"{name}"' for name in sorted(unknown)) or "the arguments"
+        raise Failure(
+            f"the program computes {what}",
+            f"It must read {what} before the program runs. Write the arguments as an object of literal values, with "
+            "no variable, spread or calculation. If you do not know a value yet, return it from one program and "
+            "make this call from the next.",
+        )
+
+
+def clip(text: str, length: int = 200) -> str:
+    """Keeps a quotation short, and fit to be encoded."""
+    short = text if len(text) <= length else text[: length - 1] + "…"
+    return short.encode(errors="backslashreplace").decode()
