@@ -2,6 +2,8 @@
 
 import json
 import re
+from bisect import bisect_left
+from functools import cache
 from typing import Any
 
 import orjson
@@ -70,6 +72,30 @@ def as_written(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ",".join([as_written(item) for item in value]) + "]"
     return json.dumps(value)
+
+
+def surely_shallow(value: Any, most: int) -> bool:
+    """A quick proof that a parsed value has at most `most` levels; False proves nothing.
+
+    orjson refuses to write past a fixed depth. Wrapping the value uses up the levels that it may not have, and writing
+    a long history is several times faster than finding its brackets.
+    """
+    return _can_write(value, _most_written() - most)
+
+
+@cache
+def _most_written() -> int:
+    return bisect_left(range(1, 1025), True, key=lambda levels: not _can_write(0, levels))
+
+
+def _can_write(value: Any, wrappers: int) -> bool:
+    for _ in range(wrappers):
+        value = [value]
+    try:
+        orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return False
+    return True
 
 
 def nested_deeper(raw: bytes, most: int) -> bool:

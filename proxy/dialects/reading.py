@@ -6,6 +6,8 @@ from typing import Any
 from proxy.dialects import jsonio
 from proxy.dialects.neutral import BadReply, BadRequest, Bounds, Json, Ruling
 
+_LONG_BODY = 4096  # below this, counting brackets is the quicker way to rule out deep nesting
+
 
 def request_object(raw: bytes, bounds: Bounds) -> Json:
     try:
@@ -14,7 +16,8 @@ def request_object(raw: bytes, bounds: Bounds) -> Json:
         raise BadRequest(f"The request body is not JSON: {error}.") from None
     if not isinstance(body, dict):
         raise BadRequest("The request body must be a JSON object.")
-    if jsonio.nested_deeper(raw, bounds.nesting):
+    shallow = len(raw) > _LONG_BODY and jsonio.surely_shallow(body, bounds.nesting)
+    if not shallow and jsonio.nested_deeper(raw, bounds.nesting):
         raise BadRequest(f"The request is nested more than {bounds.nesting} levels deep ([limits] nesting).")
     return body
 

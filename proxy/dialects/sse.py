@@ -24,7 +24,7 @@ class Splitter:
         if not data:
             return []
         held = self._held
-        ends_an_event = b"\n\n" in data or (held and data.startswith(b"\n") and held[-1].endswith(b"\n"))
+        ends_an_event = b"\n\n" in data or (bool(held) and data.startswith(b"\n") and held[-1].endswith(b"\n"))
         held.append(data)
         if not ends_an_event:
             return []

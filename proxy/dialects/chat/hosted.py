@@ -62,8 +62,8 @@ def _kinds(tool: Json) -> list[str]:
 
 
 def _remove_tool(tool: Json, body: Json) -> None:
-    # Compared as the fast parser reads them, since this copy of the request may hold more digits.
-    body["tools"] = [other for other in body.get("tools", ()) if jsonio.loads(jsonio.dumps(other)) != tool]
+    removed = _rounded(tool)
+    body["tools"] = [other for other in body.get("tools", ()) if is_clients(other) or _rounded(other) != removed]
     if not body["tools"]:
         for key in "tools", "tool_choice", "parallel_tool_calls":
             body.pop(key, None)
@@ -76,6 +76,11 @@ def _remove_tool(tool: Json, body: Json) -> None:
             body["tool_choice"] = "auto"
     elif choice is not None and choice == tool.get("type"):
         body["tool_choice"] = "auto"
+
+
+def _rounded(tool: Json) -> bytes:
+    """Alike in the request as it was first read and in the copy for editing, which keeps every digit."""
+    return jsonio.dumps(jsonio.loads(jsonio.dumps(tool)))
 
 
 def _names(choice: Any, tool: Json) -> bool:

@@ -70,7 +70,8 @@ def _is_copy(call: WireCall, other: WireCall) -> bool:
 
 def _split_hosted_steps(messages: list[Json], request: Request) -> tuple[list[Json], list[Json]]:
     """The leading messages in which the provider called its own tools and answered itself; and the rest."""
-    end, waiting = 0, set()
+    end = 0
+    waiting: set[str] = set()
     for position, message in enumerate(messages):
         calls = calls_in(message)
         if not all(provider_may_run(call, request) for call in calls):
