@@ -9,7 +9,9 @@ LINE_END = re.compile(rb"[\r\n]|\xe2\x80[\xa8\xa9]")
 SLASH_OR_LINE_END = re.compile(rb"[/\r\n]")
 TEXTS = frozenset({"string", "template_string", "regex"})
 # After one of these, a slash can only open a regular expression.
-BEFORE_OPERAND = frozenset({"(", "[", "{", "${", ",", ";", ":", "=", "=>", "?", "??", "&&", "||", "return", ""})
+BEFORE_OPERAND = frozenset(
+    {"", "(", "[", "{", "${", ",", ";", ":", "=", "=>", "?", "??", "&&", "||", "+", "===", "!==", "return", "else"}
+)
 # After one of these on the same line, it can only divide.
 AFTER_OPERAND = frozenset({")", "]", "number", "identifier", "property_identifier"})
 

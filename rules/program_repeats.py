@@ -62,10 +62,10 @@ def _is_called(place: Place) -> bool:
 
 def _ends_program(place: Place) -> bool:
     """Whether it stands in a `return` at the top level, on the line of that keyword."""
-    row = place.node.start_point.row
+    row = place.node.start_point[0]
     while place.parent and place.parent.parent:
         place = place.parent
-    return place.kind == "return_statement" and place.node.start_point.row == row
+    return place.kind == "return_statement" and place.node.start_point[0] == row
 
 
 def _declared_function(name: Place) -> Place | None:

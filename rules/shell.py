@@ -64,11 +64,13 @@ def _read(line: str | tuple[str, ...]) -> Run | None:
     if isinstance(line, tuple) and len(line) == 1:  # some clients hand a lone word to a shell
         line = line[0]
     try:
-        # bash keeps a carriage return as part of a word, but a client on Windows may drop it.
-        run = resolve(line.removeprefix("\ufeff") if isinstance(line, str) else line)
-        if isinstance(line, str) and "\r" in line:
-            run.commands += (other := resolve(line.replace("\r\n", "\n"))).commands
-            run.foreign_code += other.foreign_code
+        if isinstance(line, tuple):
+            return resolve(line)
+        line = line.removeprefix("\ufeff")
+        run = resolve(line)
+        if "\r\n" in line:  # bash keeps a carriage return as part of a word, but a client on Windows may drop it
+            other = resolve(line.replace("\r\n", "\n"))
+            run = Run(run.commands + other.commands, run.foreign_code + other.foreign_code)
     except (Unreadable, RecursionError):
         return None
     return run

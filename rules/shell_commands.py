@@ -2,26 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 from rules.shell_reader import Command, Reader, Script
 from rules.shell_scanner import CHARACTERS_A_STEP, Budget
-from rules.shell_words import NAMES, TEXT, WORDS, base_name, could_be, is_known, is_several, program_name
+from rules.shell_words import HOLE, NAMES, TEXT, WORDS, base_name, could_be, is_known, is_several, program_name
 from rules.shell_wrappers import SUBCOMMAND_WRAPPERS, WRAPPERS, Wrapper, starts
 from rules.trees import Unreadable
 
 POSIX_SHELLS = frozenset({"sh", "dash", "ash"})
 SHELLS = POSIX_SHELLS | {"bash", "rbash", "zsh", "ksh", "mksh", "yash"}
-BASH_ONLY = re.compile(r"\$'|\[\[|(?<!\$)\(\(|&>|\$\(.*<<")
+BASH_ONLY = re.compile(r"\$'|\[\[|(?<!\$)\(\(|&>|<<")
 SHELL_OPTION_WITH_VALUE = re.compile(r"[-+][A-Za-z]*[oO][A-Za-z]*|--rcfile|--init-file")
 # These run text in a syntax of their own, or build their commands from a template.
 TEMPLATERS = frozenset({"parallel", "fish", "csh", "tcsh", "pwsh", "powershell", "cmd", "tmux", "hyperfine", "expect"})
 INTERPRETER = re.compile(r"(python|pypy|perl|ruby|php|lua|node|nodejs|deno|bun|[gmn]?awk|osascript)[0-9.]*")
 STARTS_PROCESS = re.compile(r"system|process|popen|spawn|exec|getline|shell|passthru|Command|`|\bqx\b|%x|\|\s*\"")
+MAX_ROOT = 64  # it is copied into every {}
 FIND_ACTIONS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 # Variables, git settings and options whose value is a shell line.
 SETTING = re.compile(
-    r"(?:(?:\w+_)?(?:EDITOR|PAGER|ASKPASS)|VISUAL|BROWSER|SHELL|PROMPT_COMMAND|GIT_SSH(?:_COMMAND)?|GIT_EXTERNAL_DIFF)\+?="
+    r"(?:(?:\w+_)?(?:EDITOR|PAGER|ASKPASS)|VISUAL|BROWSER|PROMPT_COMMAND|GIT_SSH(?:_COMMAND)?|GIT_EXTERNAL_DIFF)\+?="
     r"|(?i:(?:-o)?(?:proxy|local|remote)command[= ]|(?:core|sequence)\.(?:editor|pager|sshcommand|fsmonitor)="
     r"|diff\.external=|credential\.helper=)!?|--(?:to-command|rsh|upload-pack|receive-pack|checkpoint-action=exec)="
 )
@@ -34,10 +36,12 @@ SCRIPT_OPTIONS = {
     "nix-shell": ("--run", "--command"),
 }
 # bash evaluates a subscript again when it meets the text in arithmetic, and a prompt each time that it shows it.
-DELAYED_SUBSTITUTION = re.compile(
-    r"\w\[[^\]\[]*(?:\$\(|`)|^(?:PS[0-4]|BASH_ENV|ENV)=.*(?:\$\(|`)|^BASH_(?:FUNC|CMDS|AL)"
+STORED_COMMAND = re.compile(
+    r"\w\[[^\]\[]*(?:\$\(|`)|^(?:(?:PS[0-4]|BASH_ENV|ENV)\+?=|\w+\+?=\().*(?:\$\(|`)"
+    r"|^(?:BASH_(?:FUNC|CMDS|ALIASES)|GIT_CONFIG_(?:KEY|PARAMETERS))|^\w+=(?:.* )?-(?:exec|ok)(?:dir)?(?: |$)",
+    re.DOTALL,
 )
-HIDDEN_ACTION = re.compile(r"(?:^|[= ])-(?:exec|ok)(?:dir)?(?: |$)")
+BUILTIN_CALLBACKS = {"hash": "p", "mapfile": "C", "readarray": "C", "compgen": "CW", "bind": "x", "fc": "es"}
 DECLARERS = frozenset({"export", "declare", "typeset", "local", "readonly", "env", "sudo"})
 EVALUATORS = DECLARERS | {"let", "test", "[", "read", "unset", "set", "wait"}
 
@@ -105,14 +109,34 @@ class _Resolver:
         elif name == "trap" and given and not given[0].startswith("-"):
             self.script(given[0])
         elif name in ("source", ".") and given:
-            self._script_file(given[0], origin)
+            self._source(given[0], origin)
         elif name == "alias":
             for definition in args:
-                alias, equals, text = definition.partition("=")
-                self.functions.add(alias)
-                self.script(f'{text} "$@"' if equals and is_known(alias) else "" if is_known(alias) else WORDS)
-        elif name == "fc" or (name, "-p") == ("hash", *args[:1]) or (name in ("mapfile", "readarray") and "-C" in args):
+                self._alias(*definition.partition("=")[::2])
+        elif any(letter in word for letter in BUILTIN_CALLBACKS.get(name, "") for word in args if word[:1] == "-"):
             raise Unreadable("runs a program that is only known later")
+
+    def _source(self, path: str, origin: Command) -> None:
+        """However `$HOME/.profile` splits, it names a file or the input."""
+        if origin.input_text is None and origin.piped_from is None and not origin.juggles_streams:
+            path = path.replace(WORDS, TEXT)
+        self._script_file(path, origin)
+
+    def _alias(self, name: str, text: str) -> None:
+        """An alias counts as used, with any arguments."""
+        self.functions.add(name)
+        if text or not is_known(name):
+            self.script(f'{text} "$@"' if is_known(name) else name)
+
+    def _interpreter(self, name: str, args: list[str], origin: Command) -> None:
+        if name.startswith("py") and "-m" in args:
+            self.command(args[args.index("-m") + 1 :], origin)
+        piped = self._output(origin.piped_from) if origin.piped_from else ""
+        code = " ".join([*args, origin.input_text or piped])
+        if name in TEMPLATERS:
+            self.run.foreign_code.append(code)
+        elif STARTS_PROCESS.search(code):
+            self.run.foreign_code.append(HOLE.sub(" ", code))
 
     def _program(self, name: str, args: list[str], origin: Command) -> None:
         if name in SHELLS:
@@ -127,12 +151,8 @@ class _Resolver:
             self.script(self._input(origin))
         elif name == "tee":
             self.written += [(path, origin) for path in args]
-        elif name in TEMPLATERS:
-            self.run.foreign_code.append(" ".join([*args, self._input(origin) if origin.piped_from else ""]))
-        elif INTERPRETER.fullmatch(name):
-            code = " ".join([*args, origin.input_text or self._input(origin)])
-            if STARTS_PROCESS.search(code):
-                self.run.foreign_code.append(code.replace(TEXT, " ").replace(NAMES, " ").replace(WORDS, " "))
+        elif name in TEMPLATERS or INTERPRETER.fullmatch(name):
+            self._interpreter(name, args, origin)
         if name == "git":
             self._git(args, origin)
         subcommands = SUBCOMMAND_WRAPPERS.get(name, {})
@@ -140,26 +160,29 @@ class _Resolver:
             self._wrapped(name, subcommands[args[index]], args[index + 1 :], origin)
 
     def _wrapped(self, name: str, wrapper: Wrapper, args: list[str], origin: Command) -> None:
+        for entry_point in _option_values(args, ("--entrypoint",)):
+            self.command([entry_point, WORDS], origin)
         for start in starts(wrapper, args):
             words = args[start.index :]
             if start.script is not None:
-                # `env -S` puts the remaining arguments after its line.
-                self._shell_line(f'{start.script} "$@"' if words and name.endswith("env") else start.script)
-                if name.endswith("env") and (start.script.lstrip().startswith("-") or "\\" in start.script):
-                    raise Unreadable("has options inside env -S")
-                if name in ("su", "runuser"):
-                    self._wrapped(name, replace(wrapper, has_shell=False), words, origin)
+                self._option_line(name, start.script, words)
             elif not words:
                 if wrapper.has_shell:
-                    self.script(self._input(origin))
+                    self._shell_line(self._input(origin))
             elif name.endswith("xargs"):
                 self.command(_filled_by_xargs(args[: start.index], words), Command())
             else:
-                if wrapper.joins:
+                if wrapper.joins or (" " in words[0] and "/" not in words[0].partition(" ")[0]):
                     self._shell_line(" ".join(words))
                 self.command(words, origin)
-                if entry := _option_values(args[: start.index], ("--entrypoint",)):
-                    self.command([entry[-1], *words], origin)
+
+    def _option_line(self, name: str, text: str, rest: list[str]) -> None:
+        """The shell line that a wrapper's option gives. Of several, any may be the one that counts."""
+        if name.endswith("env"):  # `env -S` goes on as if the line's words had been written in its place
+            self.script(f'env {text} "$@"' if rest or "\\" in text else f"env {text}")
+            text = WORDS if "\\" in text else ""
+        for line in (text, *_option_values(rest, ("-c", "--command"))):
+            self._shell_line(line)
 
     def _shell_line(self, text: str, *, posix: bool = True) -> None:
         """`sh` is bash on some systems and dash on others, and they split a few constructs differently."""
@@ -224,14 +247,14 @@ class _Resolver:
         while self.executed:
             name = base_name(self.executed.pop())
             self.budget.spend(len(self.written))
-            writers = [
-                c for path, c in self.written if could_be(base_name(path), name) or could_be(name, base_name(path))
-            ]
+            writers = [command for path, command in self.written if _may_be_same_file(base_name(path), name)]
             if writers:
                 self._shell_line(self._output(writers[0]) if len(writers) == 1 else TEXT)
 
     def _find(self, args: list[str]) -> None:
-        has_one_root = len(args) > 1 and not args[0].startswith("-") and args[1].startswith("-")
+        has_one_root = (
+            len(args) > 1 and len(args[0]) < MAX_ROOT and not args[0].startswith("-") and args[1].startswith("-")
+        )
         path = (args[0].replace(WORDS, TEXT) if has_one_root else "") + TEXT
         words: list[str] | None = None
         for word in [*args, ";"]:
@@ -253,9 +276,12 @@ class _Resolver:
                 self.command([*words, "./" + NAMES], Command())
 
     def _git(self, args: list[str], origin: Command) -> None:
+        configures = "config" in args or "-c" in args or any(word.startswith("--config-env") for word in args)
+        if "config" in args:
+            self._settings([f"{key}={value}" for key, value in pairwise(args)])
         for index, word in enumerate(args):
             following = args[index + 1 : index + 2]
-            if word.lower().startswith("alias.") and (following or "=" in word):
+            if configures and word.lower().startswith("alias.") and (following or "=" in word):
                 text = word.partition("=")[2] or "".join(following)
                 self.script(f'{text[1:]} "$@"' if text.startswith("!") else f'git {text} "$@"')
             elif word == "bisect" and following == ["run"]:
@@ -272,9 +298,7 @@ class _Resolver:
 
     def _values(self, words: Sequence[str]) -> None:
         """Words that are stored or evaluated."""
-        if any(DELAYED_SUBSTITUTION.search(word) or HIDDEN_ACTION.search(word) for word in words if "=" in word):
-            raise Unreadable("stores a command to be run later")
-        if any(DELAYED_SUBSTITUTION.search(word) for word in words):
+        if any(map(STORED_COMMAND.search, words)):
             raise Unreadable("stores a command to be run later")
         self._settings(words)
 
@@ -282,6 +306,11 @@ class _Resolver:
         for word in words:
             if setting := SETTING.match(word):
                 self.script(word[setting.end() :])
+
+
+def _may_be_same_file(written: str, executed: str) -> bool:
+    """A name that is all expansion, as in `./build > "$log"`, is not taken for every script."""
+    return written == executed or (len(written) > 1 and could_be(written, executed)) or could_be(executed, written)
 
 
 def _option_values(args: Sequence[str], options: Sequence[str]) -> list[str]:

@@ -18,6 +18,7 @@ SPECIAL = "{,}*?[]$"
 MARKED = OPEN, COMMA, CLOSE, STAR, QUERY, LEFT, RIGHT, DOLLAR = "\ud810\ud811\ud812\ud813\ud814\ud815\ud816\ud817"
 MARK, UNMARK = str.maketrans(SPECIAL, MARKED), str.maketrans(MARKED, SPECIAL)
 BRACES = re.compile(f"{OPEN}([^{OPEN}{CLOSE}]*){CLOSE}")
+NAME_SUFFIX = re.compile(r"\.exe\Z|(?<=.)@[\w.^~-]+\Z")
 MAX_ALTERNATIVES = 64
 MAX_BRACED_CHARACTERS = 1024
 
@@ -54,8 +55,8 @@ def base_name(word: str) -> str:
 
 
 def program_name(word: str) -> str:
-    """Some file systems ignore case, and zsh reads `=git` as the path to git."""
-    return base_name(word).lower().removesuffix(".exe").removeprefix("=")
+    """Some file systems ignore case, and zsh reads `=git` as the path to git, and npx takes `name@version`."""
+    return NAME_SUFFIX.sub("", base_name(word).lower().removeprefix("="))
 
 
 def expand(marked: str) -> list[str]:

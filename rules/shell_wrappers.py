@@ -64,8 +64,8 @@ WRAPPERS = {
     "watch": Wrapper(valued="-n --interval", plain="-d -t -b -e -g -c -x -p", joins=True),
     "ssh": Wrapper(
         valued="-B -b -c -D -E -e -F -I -i -J -L -l -m -O -o -P -p -Q -R -S -W -w",
-        plain="-4 -6 -A -a -C -f -g -K -k -M -N -n -q -s -T -t -v -X -x -Y -y",
-        inert="-V -G",
+        plain="-4 -6 -A -a -C -f -g -K -k -M -n -q -s -T -t -v -X -x -Y -y",
+        inert="-V -G -N",
         operands=1,
         joins=True,
         has_shell=True,

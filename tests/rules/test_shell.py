@@ -116,6 +116,11 @@ git bisect run CMD
 git -c core.pager='CMD' log
 git config alias.a '!CMD'
 GIT_EDITOR='CMD' git commit
+git config core.editor 'CMD'
+su -c a root -c 'CMD'
+env -S '-i CMD'
+npx 'CMD'
+python -m CMD
 """)
 
 
@@ -159,6 +164,8 @@ echo push | xargs -I% git %
 find push -exec git {} \;
 python3 -c 'import os; os.system("git push")'
 parallel git ::: push
+npx git@1.2 push
+docker run --entrypoint git image push
 """),
 )
 def test_a_command_is_found_however_it_is_spelt(line):
@@ -192,6 +199,7 @@ bash <(a)
 sh <<E⏎echo $x⏎E
 a > b.sh; sh b.sh
 hash -p /bin/a b
+declare -a x='($(a))'
 x='a[$(b)]'; echo $((x))
 echo ${x@P}
 echo "${x:-'$(a)'}"
@@ -251,6 +259,8 @@ find $HOME -name curl -exec grep -l push {} +
 docker run --rm -v "$PWD:/a" curl echo "$x"
 bash --version; env | grep curl; alias ll='ls -l'
 pytest \⏎  -k curl \⏎  -q
+source $HOME/.cargo/env; ./build.sh > "$log"; awk 1 < "$f"; ssh -N -L 1:a:1 b
+git add alias.py "$f"
 libcurl; curl-config --version; ls curl/
 """),
 )
