@@ -73,7 +73,7 @@ def test_a_mutated_reply_fails_cleanly_or_releases_only_what_was_judged(stream):
             continue
         allowed = [it for it, ruling in zip(turn.calls, turn.rulings, strict=True) if ruling.refusal is None]
         output = (parsed(got)[-1]["response"] if stream else json.loads(got))["output"]
-        calls = [item for item in output if item.get("type", "").endswith(("_call", "_request"))]
+        calls = [item for item in output if str(item.get("type")).endswith(("_call", "_request"))]
         assert echo.message.calls == allowed == Turn(input=[message(""), *calls]).request.messages[0].calls
         assert b"needle-search" not in got or any("needle-search" in it.arguments for it in allowed)
         released += 1

@@ -193,6 +193,7 @@ def test_an_incomplete_reply_is_judged_and_stays_incomplete(turn):
         ({"type": "footnote", "id": "t", "text": "needle"}, False),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # the SDK does not know these items either
 def test_what_could_be_a_call_waits_for_release(turn, item, unjudged):
     turn.hears(response(item)).ends(strict=False)
     assert bool(turn.reply.unjudged) is unjudged

@@ -56,7 +56,15 @@ def test_state_that_the_proxy_cannot_see_is_refused(field):
 
 @pytest.mark.parametrize(
     "field",
-    [{"input": 1}, {"input": ["x"]}, {"input": [{}]}, {"input": [{"role": "x"}]}, {"stream": "yes"}, {"tools": {}}],
+    [
+        {"input": 1},
+        {"input": ["x"]},
+        {"input": [{}]},
+        {"input": [{"type": "novel", "id": 1}]},
+        {"input": [{"role": "x"}]},
+        {"stream": "yes"},
+        {"tools": {}},
+    ],
 )
 def test_a_malformed_request_is_a_400(field):
     with pytest.raises(BadRequest, match="not a valid Responses request"):

@@ -75,6 +75,9 @@ def _read_items(items: list[Json], history: History) -> None:
 
     for position, item in enumerate(items):
         kind = kind_of(item)
+        if kind is Kind.CALL or kind is Kind.REASONING or (kind is Kind.MESSAGE and item.get("role") == "assistant"):
+            run.append((item, kind))
+            continue
         if "tools" in item:
             history.loaded.add(loaded_by(item))
         if kind is Kind.HOSTED:
@@ -86,7 +89,9 @@ def _read_items(items: list[Json], history: History) -> None:
                 close_run(position)
             history.messages.append(message)
             start = position + 1
-        elif kind is not Kind.SETTING and kind is not Kind.UNKNOWN:
+        elif kind is Kind.SETTING or kind is Kind.UNKNOWN:
+            string(item, "id")  # a splice reads it, too late to complain
+        else:
             run.append((item, kind))
     if run:
         close_run(len(items))
@@ -100,9 +105,8 @@ def _own_message(item: Json, kind: Kind, hosted_calls: set[str]) -> Message | No
             return Message("user", text_of(item.get("content"), "\n"))
         if role in ("system", "developer"):
             return Message("system", text_of(item.get("content"), "\n"))
-        if role != "assistant":
-            raise Malformed("a message's `role` must be user, assistant, system or developer")
-    elif kind is Kind.RESULT:
+        raise Malformed("a message's `role` must be user, assistant, system or developer")
+    if kind is Kind.RESULT:
         answers = call_id_of(item)
         if item["type"] != "shell_call_output" or answers not in hosted_calls:
             return Message("tool", text_of(item.get("output", item.get("reason")), "\n"), answers=answers)

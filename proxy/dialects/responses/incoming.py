@@ -269,7 +269,7 @@ def show(stream: Stream, slot: Slot) -> None:
 
 def _is_own_event(name: str, item: Json) -> bool:
     """As `response.mcp_call_arguments.delta` is an `mcp_call`'s."""
-    return name.startswith(f"response.{item['type']}")
+    return name.startswith(f"response.{item.get('type')}")
 
 
 def _index(event: Json, key: str) -> int | None:

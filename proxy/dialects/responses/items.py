@@ -61,7 +61,7 @@ _KINDS = {
     **dict.fromkeys(_HOSTED_CALLS + _HOSTED_RESULTS, Kind.HOSTED),
     **dict.fromkeys(_SETTINGS, Kind.SETTING),
 }
-_RUN_BY_EITHER = ("tool_search_", "video_")
+_RUN_BY_EITHER = {name for name in _KINDS if name == "shell_call" or name.startswith(("tool_search_", "video_"))}
 _ENVELOPE = {"type", "id", "call_id", "status", "execution", "caller", "created_by"}
 _INERT_FIELDS = {"type", "id", "status", "text", "summary", "encrypted_content", "created_by"}
 _CALL_FIELDS = ("call_id", "arguments", "tool_calls", "function_call", "required_action", "choices")
@@ -95,12 +95,12 @@ def kind_of(item: Json) -> Kind:
     kind = _KINDS.get(name)
     if kind is None:
         return Kind.HOSTED if name.startswith("openrouter:") else Kind.UNKNOWN
+    if name not in _RUN_BY_EITHER:
+        return kind
     if name == "shell_call":
         return Kind.HOSTED if in_container(item) else kind
-    if name.startswith(_RUN_BY_EITHER):
-        execution = item.get("execution") or ("client" if item.get("call_id") else "server")
-        return Kind.HOSTED if execution == "server" else kind
-    return kind
+    execution = item.get("execution") or ("client" if item.get("call_id") else "server")
+    return Kind.HOSTED if execution == "server" else kind
 
 
 def in_container(shell: Json) -> bool:
@@ -208,7 +208,9 @@ def text_of(content: Any, between: str) -> str:
     texts = []
     for part in content if isinstance(content, list) else [content]:
         if isinstance(part, dict):
-            texts += [text for key in ("text", "refusal", "stdout", "stderr") if type(text := part.get(key)) is str]
+            for key in "text", "refusal", "stdout", "stderr":
+                if type(text := part.get(key)) is str:
+                    texts.append(text)
         elif type(part) is str:
             texts.append(part)
         elif part is not None:
