@@ -1,12 +1,20 @@
 """Text that tree-sitter accepts, but that a JavaScript engine could split into other tokens."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 
 from rules.trees import Place
 
 LINE_END = re.compile(rb"[\r\n]|\xe2\x80[\xa8\xa9]")
 SLASH_OR_LINE_END = re.compile(rb"[/\r\n]")
+CONTINUES_EXPRESSION = re.compile(rb"[(\[`<]|\+(?!\+)|-(?!-)")
+STATEMENT_LISTS = frozenset({"program", "statement_block", "switch_case", "switch_default"})
+# Before a line break the grammar takes one of these for a variable, and so ends a statement that goes on.
+RESERVED = re.compile(
+    rb"new|typeof|void|delete|await|yield|in|instanceof|for|while|do|if|else|switch|try|catch|finally|with|import"
+    rb"|function|class|extends|var|const|return|throw|case"
+)
 TEXTS = frozenset({"string", "template_string", "regex"})
 # After one of these, a slash can only open a regular expression.
 BEFORE_OPERAND = frozenset(
@@ -19,11 +27,17 @@ AFTER_OPERAND = frozenset({")", "]", "number", "identifier", "property_identifie
 def doubt(places: Iterable[Place], source: bytes) -> str | None:
     """Why the tree may not show what would run, or None."""
     before, before_end = "", 0
+    read_to = len(BOM_UTF8) if source.startswith(BOM_UTF8) else 0
     for place in places:
         node, kind = place.node, place.kind
+        start, end = node.start_byte, node.end_byte
+        if _is_unclear_start(place, source, before):
+            return "has a statement whose end is unclear: end it with a semicolon"
         if node.child_count:
             continue
-        start, end = node.start_byte, node.end_byte
+        if not source[read_to:start].isascii():
+            return "has an unusual space or line break outside a string"
+        read_to = end
         if kind == "comment":
             if place.role[0] in TEXTS or (source.startswith(b"//", start) and LINE_END.search(source, start, end - 1)):
                 return "has a comment whose end is unclear"
@@ -35,6 +49,14 @@ def doubt(places: Iterable[Place], source: bytes) -> str | None:
         if kind != "!":  # it can stand before or after an operand, so what precedes it decides
             before, before_end = kind, end
     return None
+
+
+def _is_unclear_start(place: Place, source: bytes, before: str) -> bool:
+    if place.kind == "identifier":
+        return RESERVED.fullmatch(source, *place.node.byte_range) is not None
+    if place.kind != "expression_statement" or place.role[0] not in STATEMENT_LISTS:
+        return False
+    return before not in ("", ";", "{", "}", ":") and bool(CONTINUES_EXPRESSION.match(source, place.node.start_byte))
 
 
 def _opens_html_comment(place: Place, source: bytes, before_end: int) -> bool:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
+from rules.shell_arguments import commands_in, filled_by_xargs, lines_in, lines_stored, option_values
 from rules.shell_reader import Command, Reader, Script
 from rules.shell_scanner import CHARACTERS_A_STEP, Budget
-from rules.shell_words import HOLE, NAMES, TEXT, WORDS, base_name, could_be, is_known, is_several, program_name
+from rules.shell_words import HOLE, TEXT, WORDS, base_name, could_be, is_known, is_several, program_name
 from rules.shell_wrappers import SUBCOMMAND_WRAPPERS, WRAPPERS, Wrapper, starts
 from rules.trees import Unreadable
 
@@ -19,28 +19,6 @@ SHELL_OPTION_WITH_VALUE = re.compile(r"[-+][A-Za-z]*[oO][A-Za-z]*|--rcfile|--ini
 TEMPLATERS = frozenset({"parallel", "fish", "csh", "tcsh", "pwsh", "powershell", "cmd", "tmux", "hyperfine", "expect"})
 INTERPRETER = re.compile(r"(python|pypy|perl|ruby|php|lua|node|nodejs|deno|bun|[gmn]?awk|osascript)[0-9.]*")
 STARTS_PROCESS = re.compile(r"system|process|popen|spawn|exec|getline|shell|passthru|Command|`|\bqx\b|%x|\|\s*\"")
-MAX_ROOT = 64  # it is copied into every {}
-FIND_ACTIONS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
-# Variables, git settings and options whose value is a shell line.
-SETTING = re.compile(
-    r"(?:(?:\w+_)?(?:EDITOR|PAGER|ASKPASS)|VISUAL|BROWSER|PROMPT_COMMAND|GIT_SSH(?:_COMMAND)?|GIT_EXTERNAL_DIFF)\+?="
-    r"|(?i:(?:-o)?(?:proxy|local|remote)command[= ]|(?:core|sequence)\.(?:editor|pager|sshcommand|fsmonitor)="
-    r"|diff\.external=|credential\.helper=)!?|--(?:to-command|rsh|upload-pack|receive-pack|checkpoint-action=exec)="
-)
-SCRIPT_OPTIONS = {
-    "git rebase": ("-x", "--exec"),
-    "git difftool": ("-x", "--extcmd"),
-    "git filter-branch": ("--tree-filter", "--index-filter", "--env-filter", "--msg-filter", "--commit-filter"),
-    "rsync": ("-e", "--rsh", "--rsync-path"),
-    "tar": ("-I", "--to-command", "--use-compress-program"),
-    "nix-shell": ("--run", "--command"),
-}
-# bash evaluates a subscript again when it meets the text in arithmetic, and a prompt each time that it shows it.
-STORED_COMMAND = re.compile(
-    r"\w\[[^\]\[]*(?:\$\(|`)|^(?:(?:PS[0-4]|BASH_ENV|ENV)\+?=|\w+\+?=\().*(?:\$\(|`)"
-    r"|^(?:BASH_(?:FUNC|CMDS|ALIASES)|GIT_CONFIG_(?:KEY|PARAMETERS))|^\w+=(?:.* )?-(?:exec|ok)(?:dir)?(?: |$)",
-    re.DOTALL,
-)
 BUILTIN_CALLBACKS = {"hash": "p", "mapfile": "C", "readarray": "C", "compgen": "CW", "bind": "x", "fc": "es"}
 DECLARERS = frozenset({"export", "declare", "typeset", "local", "readonly", "env", "sudo"})
 EVALUATORS = DECLARERS | {"let", "test", "[", "read", "unset", "set", "wait"}
@@ -98,7 +76,10 @@ class _Resolver:
         with self.budget:
             self._builtin(name, args, origin)
             self._program(name, args, origin)
-            self._options(name, args)
+            for inner in commands_in(name, args):
+                self.command(inner, Command())
+            for line in lines_in(name, args):
+                self._shell_line(line)
 
     def _builtin(self, name: str, args: list[str], origin: Command) -> None:
         given = args[1:] if args[:1] == ["--"] else args
@@ -143,24 +124,18 @@ class _Resolver:
             self._shell(args, origin, posix=name in POSIX_SHELLS)
         elif name in WRAPPERS:
             self._wrapped(name, WRAPPERS[name], args, origin)
-        elif name in ("find", "gfind"):
-            self._find(args)
-        elif name in ("fd", "fdfind"):
-            self._fd(args)
         elif name in ("at", "batch"):
             self.script(self._input(origin))
         elif name == "tee":
             self.written += [(path, origin) for path in args]
         elif name in TEMPLATERS or INTERPRETER.fullmatch(name):
             self._interpreter(name, args, origin)
-        if name == "git":
-            self._git(args, origin)
         subcommands = SUBCOMMAND_WRAPPERS.get(name, {})
         if (index := next((n for n, word in enumerate(args) if word in subcommands), None)) is not None:
             self._wrapped(name, subcommands[args[index]], args[index + 1 :], origin)
 
     def _wrapped(self, name: str, wrapper: Wrapper, args: list[str], origin: Command) -> None:
-        for entry_point in _option_values(args, ("--entrypoint",)):
+        for entry_point in option_values(args, ("--entrypoint",)):
             self.command([entry_point, WORDS], origin)
         for start in starts(wrapper, args):
             words = args[start.index :]
@@ -170,7 +145,7 @@ class _Resolver:
                 if wrapper.has_shell:
                     self._shell_line(self._input(origin))
             elif name.endswith("xargs"):
-                self.command(_filled_by_xargs(args[: start.index], words), Command())
+                self.command(filled_by_xargs(args[: start.index], words), Command())
             else:
                 if wrapper.joins or (" " in words[0] and "/" not in words[0].partition(" ")[0]):
                     self._shell_line(" ".join(words))
@@ -179,9 +154,8 @@ class _Resolver:
     def _option_line(self, name: str, text: str, rest: list[str]) -> None:
         """The shell line that a wrapper's option gives. Of several, any may be the one that counts."""
         if name.endswith("env"):  # `env -S` goes on as if the line's words had been written in its place
-            self.script(f'env {text} "$@"' if rest or "\\" in text else f"env {text}")
-            text = WORDS if "\\" in text else ""
-        for line in (text, *_option_values(rest, ("-c", "--command"))):
+            text = WORDS if "\\" in text else f'env {text} "$@"' if rest else f"env {text}"
+        for line in (text, *option_values(rest, ("-c", "--command"))):
             self._shell_line(line)
 
     def _shell_line(self, text: str, *, posix: bool = True) -> None:
@@ -251,87 +225,11 @@ class _Resolver:
             if writers:
                 self._shell_line(self._output(writers[0]) if len(writers) == 1 else TEXT)
 
-    def _find(self, args: list[str]) -> None:
-        has_one_root = (
-            len(args) > 1 and len(args[0]) < MAX_ROOT and not args[0].startswith("-") and args[1].startswith("-")
-        )
-        path = (args[0].replace(WORDS, TEXT) if has_one_root else "") + TEXT
-        words: list[str] | None = None
-        for word in [*args, ";"]:
-            if words is None:
-                words = [] if word in FIND_ACTIONS else None
-            elif word == ";" or (word == "+" and words[-1:] == ["{}"]):
-                found = path.replace(TEXT, NAMES) if word == "+" else path
-                self.command([part.replace("{}", found) for part in words], Command())
-                words = None
-            else:
-                words.append(word)
-        if FIND_ACTIONS.isdisjoint(args) and ";" in args:
-            raise Unreadable("gives find an action that is only known later")
-
-    def _fd(self, args: list[str]) -> None:
-        for index, word in enumerate(args):
-            if word in ("-x", "-X", "--exec", "--exec-batch"):
-                words = [re.sub(r"\{[./]*\}", TEXT, part) for part in args[index + 1 :]]
-                self.command([*words, "./" + NAMES], Command())
-
-    def _git(self, args: list[str], origin: Command) -> None:
-        configures = "config" in args or "-c" in args or any(word.startswith("--config-env") for word in args)
-        if "config" in args:
-            self._settings([f"{key}={value}" for key, value in pairwise(args)])
-        for index, word in enumerate(args):
-            following = args[index + 1 : index + 2]
-            if configures and word.lower().startswith("alias.") and (following or "=" in word):
-                text = word.partition("=")[2] or "".join(following)
-                self.script(f'{text[1:]} "$@"' if text.startswith("!") else f'git {text} "$@"')
-            elif word == "bisect" and following == ["run"]:
-                self.command(args[index + 2 :], origin)
-
-    def _options(self, name: str, args: list[str]) -> None:
-        for command, options in SCRIPT_OPTIONS.items():
-            program, *subcommand = command.split()
-            if name == program and set(subcommand) <= set(args):
-                for text in _option_values(args, options):
-                    self._shell_line(text)
-        if name in ("git", "ssh", "scp", "sftp", "tar"):
-            self._settings(args)
-
     def _values(self, words: Sequence[str]) -> None:
-        """Words that are stored or evaluated."""
-        if any(map(STORED_COMMAND.search, words)):
-            raise Unreadable("stores a command to be run later")
-        self._settings(words)
-
-    def _settings(self, words: Sequence[str]) -> None:
-        for word in words:
-            if setting := SETTING.match(word):
-                self.script(word[setting.end() :])
+        for line in lines_stored(words):
+            self.script(line)
 
 
 def _may_be_same_file(written: str, executed: str) -> bool:
     """A name that is all expansion, as in `./build > "$log"`, is not taken for every script."""
     return written == executed or (len(written) > 1 and could_be(written, executed)) or could_be(executed, written)
-
-
-def _option_values(args: Sequence[str], options: Sequence[str]) -> list[str]:
-    values = []
-    for index, word in enumerate(args):
-        for option in options:
-            prefix = option + "=" if option.startswith("--") else option
-            if word == option:
-                values += args[index + 1 : index + 2]
-            elif word.startswith(prefix):
-                values.append(word.removeprefix(prefix))
-    return values
-
-
-def _filled_by_xargs(options: Sequence[str], words: list[str]) -> list[str]:
-    """xargs puts what it reads in the place of a token, or else at the end."""
-    for index, option in enumerate(options):
-        if replacing := re.fullmatch(r"-[0rtpxo]*([IJi])(.*)|--rep[a-z]*=?(.*)", option, re.DOTALL):
-            default = "".join(options[index + 1 : index + 2]) if replacing[1] in ("I", "J") else "{}"
-            token = replacing[2] or replacing[3] or default
-            filled = [word.replace(token, TEXT) for word in words] if is_known(token) else [WORDS]
-            # A later -n or -L turns the replacing off.
-            return filled if index + 2 >= len(options) and options[-1][:2] not in ("-n", "-L") else [*filled, WORDS]
-    return [*words, WORDS]

@@ -22,6 +22,8 @@ WORD_END = re.compile(r"(?![^ \t\n;&|<>()])")
 NO_PARAMETERS = re.compile(r"\([ \t]*\)")
 TIME_OPTIONS = re.compile(r"(?:[ \t]+-p)?+(?:[ \t]+--)?+[ \t]++(?!-)")
 
+STEPS_A_PARSE = 20
+
 OPENERS = frozenset({"if", "while", "until", "{"})
 FOLLOWERS = frozenset({"then", "elif", "else", "fi", "do", "done", "}"})
 ENDERS = frozenset({"c", "fi", "done", "esac", "}", ")"})
@@ -101,6 +103,7 @@ class _CommandList:
             raise Unreadable("has a here-document with no end")
         if outline in (b"", b"c", b"c ;"):
             return
+        self.reader.budget.spend(len(outline) + STEPS_A_PARSE)
         root = parse_tree("bash", outline)
         # The grammar takes a stray `fi` or `}` for a command's name or argument.
         if root.has_error or any(p.kind == "command" and p.node.end_byte - p.node.start_byte > 1 for p in walk(root)):

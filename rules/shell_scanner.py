@@ -12,8 +12,8 @@ from rules.shell_words import DOLLAR, MARK, TEXT, WORDS, c_string
 from rules.trees import Unreadable
 
 MAX_DEPTH = 32
-MAX_STEPS = 200_000
-CHARACTERS_A_STEP = 16
+MAX_STEPS = 80_000
+CHARACTERS_A_STEP = 32
 
 BARE = re.compile(r"""[^ \t\n;&|<>()'"\\$`]+""")
 QUOTED = re.compile(r'[^"\\$`]+')

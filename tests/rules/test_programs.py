@@ -144,6 +144,15 @@ def test_no_line_end_hides_a_call(before, line_end):
     assert program.opaque or program.calls == (PAID,)
 
 
+@pytest.mark.parametrize("gap", ["\n", "\n\u00a0", "\n\ufeff", "\n/* a */", " // a\n", "\u2028"])
+@pytest.mark.parametrize(
+    "code", ["while (x) a|+ CALL", "while (x) a|(CALL)", "while (x) new|CALL", "while (x) void|CALL", "while|(x)|CALL"]
+)
+def test_no_line_break_takes_a_call_out_of_its_loop(code, gap):
+    program = parse(code.replace("|", gap).replace("CALL", PAY))
+    assert program.opaque or program.calls[0].repeats
+
+
 def test_an_opaque_program_says_why_and_lists_what_can_be_seen():
     assert parse(f"{PAY}; eval(x)") == Program((PAID,), "it uses `eval`")
 
