@@ -53,18 +53,18 @@ LISTS = {
 
 
 def value(source, key):
-    way = source.ConsumeIntInRange(0, 15)
-    if way == 15:
+    way = source.ConsumeIntInRange(0, 63)
+    if way == 63:
         return source.PickValueInList(ODD)
     if key in OBJECTS:
         return fields(source, OBJECTS[key])
-    if key in LISTS and (key not in LIKELY or way > 11):
-        return [fields(source, LISTS[key]) for _ in range(1 + (way == 14))]
+    if key in LISTS and (key not in LIKELY or way > 47):
+        return [fields(source, LISTS[key]) for _ in range(1 + (way > 56))]
     return source.PickValueInList(LIKELY[key])
 
 
 def fields(source, keys):
-    chosen = source.ConsumeIntInRange(0, 255)
+    chosen = source.ConsumeIntInRange(0, 255) & (source.ConsumeIntInRange(0, 255) | 0b11)  # the first two most often
     return {key: value(source, key) for bit, key in enumerate(keys) if chosen >> bit & 1}
 
 
@@ -107,8 +107,8 @@ def check(stream, played):
     again = play(False, split(received, len(received))) if stream else play(False, whole=received)
     assert again or (stream and b'"index"' not in received)
     for echo, calls, seen in zip(echoes, *(again or ([], []))[:2], strict=again is not None):
-        assert [(c.tool, c.arguments) for c in calls] == [(c.tool, c.arguments) for c in echo.message.calls]
-        assert seen.message.text == echo.message.text
+        assert [(c.tool, c.arguments) for c in calls] == [(c.tool, c.arguments) for c in echo.message.calls], received
+        assert seen.message.text == echo.message.text, received
         if echo.hidden:
             later = new_exchange(False, {"role": "assistant", "content": ""}, {"role": "user", "content": ""})
             later.splice({0: json.loads(json.dumps(echo.hidden))})
@@ -117,17 +117,22 @@ def check(stream, played):
 
 def run(data):
     source = atheris.FuzzedDataProvider(data)
-    stream, size = source.ConsumeBool(), source.ConsumeIntInRange(1, 40)
+    stream, size = source.ConsumeBool(), source.ConsumeIntInRange(1, 250)
     newline = source.PickValueInList([b"\n", b"\r", b"\r\n"])
     chunks = []
     while source.remaining_bytes() and len(chunks) < 12:
-        chunks.append(json.dumps({"id": "r", "choices": value(source, "choices")}).encode())
+        chunk = json.dumps({"id": "r", "choices": value(source, "choices")}).encode()
+        chunks += [chunk] * source.PickValueInList([1, 1, 1, 3])  # a run of like chunks takes the fast path
     raw = (BOM + b"".join(b"data: %b\n\n" % chunk for chunk in [*chunks, b"[DONE]"])).replace(b"\n", newline)
-    played = play(stream, split(raw, len(raw)))
-    assert play(stream, split(raw, size)) == played
-    check(stream, played)
-    for chunk in chunks[:1]:
-        check(stream, play(stream, whole=chunk))
+    try:
+        played = play(stream, split(raw, len(raw)))
+        assert play(stream, split(raw, size)) == played
+        check(stream, played)
+        for chunk in chunks[:1]:
+            check(stream, play(stream, whole=chunk))
+    except Exception:
+        print(f"stream={stream}", *map(bytes.decode, chunks), sep="\n")
+        raise
     at_once, in_pieces = ([event for batch in split(data, n) for event in batch] for n in (len(data) + 1, size))
     assert at_once == in_pieces
 

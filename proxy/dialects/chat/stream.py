@@ -27,6 +27,7 @@ from proxy.dialects.sse import Event
 
 _CHOICE_FIELDS = frozenset({"index", "finish_reason", *HOLDERS})
 _NOT_RELAYED = frozenset({"role", *CALL_FIELDS})
+_MOST_CHOICES = 1024
 _MOST_MOULDS = 4  # in a row that fit no later chunk; some providers vary every chunk
 
 
@@ -115,8 +116,8 @@ class StreamReader:
 
     def _draft_for(self, choice: Json) -> _Draft:
         index = choice.get("index") or 0
-        if type(index) is not int:
-            raise BadReply("one of its choices has an index that is not a number")
+        if type(index) is not int or not 0 <= index < _MOST_CHOICES:  # a client could take -1 for another choice
+            raise BadReply("one of its choices has an index that is not valid")
         if index not in self._drafts:
             self._drafts[index] = _Draft(index, self._assembler())
         return self._drafts[index]

@@ -74,10 +74,10 @@ def _split_hosted_steps(messages: list[Json], request: Request) -> tuple[list[Js
     waiting: set[str] = set()
     for position, message in enumerate(messages):
         calls = calls_in(message)
-        if not all(provider_may_run(call, request) for call in calls):
+        if calls and (message.get("role") == "tool" or not all(provider_may_run(call, request) for call in calls)):
             break
         waiting.update(call.call.id for call in calls)
-        if (answered := str(message.get("tool_call_id"))) in waiting:
+        if not calls and message.get("role") == "tool" and (answered := str(message.get("tool_call_id"))) in waiting:
             waiting.remove(answered)
             end = end if waiting else position + 1
     return messages[:end], messages[end:]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from proxy.dialects import jsonio, reading, sse
-from proxy.dialects.chat.calls import with_calls, without
+from proxy.dialects.chat.calls import entries_in, with_calls, without
 from proxy.dialects.chat.content import gap, merged_content, visible_text
 from proxy.dialects.chat.rounds import SPELLING, Choice, Round
 from proxy.dialects.neutral import Json, Ruling, Rulings
@@ -43,6 +43,7 @@ class Writer:
         self._constant: Json = {}
         self._unsent: Json = {}  # fields of chunks that were held back; they ride on the next frame
         self._earlier: dict[int, str] = {}  # for each choice that has begun, its text in the rounds before this one
+        self._calls_written: dict[int, int] = {}
         self._resumed: set[int] = set()  # the choices that have said something in this round
 
     def take(self) -> bytes:
@@ -74,7 +75,18 @@ class Writer:
     def relay_hosted_steps(self, index: int, steps: list[Json]) -> None:
         self.relay(index, {}, {})
         for step in steps:
-            self._write([{"index": index, "delta": step, "finish_reason": None}])
+            delta = without(step, ("tool_calls",))
+            if step.get("role") != "tool":
+                delta.pop("role", None)
+                self._earlier[index] += visible_text(step.get("content"))
+            if entries := entries_in(step):
+                delta["tool_calls"] = [self._numbered(index, entry) for entry in entries]
+            self._write([{"index": index, "delta": delta, "finish_reason": None}])
+
+    def _numbered(self, index: int, entry: Json) -> Json:
+        position = self._calls_written.get(index, 0)
+        self._calls_written[index] = position + 1
+        return {**entry, "index": position}
 
     def relay_whole(self, said: Round) -> None:
         """The provider answered in one body, though it was asked for a stream."""
@@ -113,8 +125,7 @@ class Writer:
         """Write a choice's calls, each whole, or else the reasons. Returns its last chunk."""
         released = choice.released(rulings)
         deltas = [
-            with_calls({}, [(call, {**call.for_client(ruling), "index": position})])
-            for position, (call, ruling) in enumerate(released)
+            with_calls({}, [(call, self._numbered(choice.index, call.for_client(ruling)))]) for call, ruling in released
         ]
         if choice.calls and not released:
             deltas.append({"content": self.text_of(choice, rulings)[len(self.text_of(choice)) :]})

@@ -139,3 +139,17 @@ def test_a_tool_that_mistral_ran_itself_is_not_the_clients_call():
     assert [tool for tool, _ in turn.calls] == ["web_search", "get_time"]
     kept = {"role": "assistant", "content": "Here.", "tool_calls": [TIME]}
     assert json.loads(turn.received)["choices"][0]["messages"] == [*steps, kept]
+
+
+def test_a_call_cannot_pass_for_the_providers_by_answering_itself():
+    raw = listing({"role": "assistant", "tool_calls": [entry("generate_image", "{}", id="i")], "tool_call_id": "i"})
+    assert Turn(exchange(tools=[{"type": "image_generation"}]), raw).calls == [("generate_image", "{}")]
+
+
+def test_a_streaming_client_can_tell_the_providers_own_steps_from_its_calls():
+    image = {"role": "assistant", "content": "Drawing.", "tool_calls": [entry("generate_image", "{}", id="i")]}
+    raw = listing(image, result("i", "a.png"), {"role": "assistant", "content": "Here.", "tool_calls": [TIME]})
+    turn = Turn(exchange(stream=True, tools=[*TOOLS, {"type": "image_generation"}]), raw)
+    entries = [call for data in turn.chunks for call in data["choices"][0]["delta"].get("tool_calls", ())]
+    assert [(call["index"], call["id"]) for call in entries] == [(0, "i"), (1, "time1")]
+    assert turn.echoes[0].message.text == "Drawing.\n\nHere."

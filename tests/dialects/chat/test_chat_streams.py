@@ -80,7 +80,7 @@ def test_only_the_allowed_call_comes_out_of_an_odd_stream(name, stream):
         (chunk({"tool_calls": SEARCH}) + END, BadReply, "not a list"),
         (chunk({"content": 3}) + END, BadReply, "content"),
         (chunk("text") + END, BadReply, "not an object"),
-        (chunk({}, index="0") + END, BadReply, "index"),
+        *[(chunk({}, index=index) + END, BadReply, "index") for index in ("0", -1, 2**63)],
         (calls({"custom": {"input": "x"}}) + END, BadReply, "two kinds"),
         (chunk({"x": json.loads("[" * 300 + "]" * 300)}) + END, BadReply, "nested"),
         (event(error={"message": "Overloaded."}), ProviderFailed, "Overloaded"),
@@ -121,6 +121,16 @@ def test_each_piece_of_text_goes_out_as_it_comes():
     chat.read_events(splitter.feed(STOP))
     chat.end_of_stream()
     assert chat.outcome([[]]).echoes[0].message.text == 'One "two"\né😀sixseven'
+
+
+def test_openais_padding_is_passed_on_and_hides_no_call(size):
+    paddings = ["a", "bc", "", "d,e", "f", "g", "h"]
+    raw = b"".join(chunk({"content": "x"}, obfuscation=padding) for padding in paddings)
+    turn = Turn(
+        exchange(stream=True), raw + chunk({"content": "y", "tool_calls": [SEARCH]}, obfuscation="i") + END, size=size
+    )
+    assert [data["obfuscation"] for data in turn.chunks[:7]] == paddings and b"needle" not in turn.received
+    assert turn.message["content"] == turn.echoes[0].message.text == f"xxxxxxxy\n\n{OFF}"
 
 
 def test_a_call_in_a_chunk_shaped_like_its_neighbours_is_still_held(size):
