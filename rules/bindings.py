@@ -35,18 +35,31 @@ class Binder:
         self._expected_types = reads.expected_types()
         has_keys = any(isinstance(key, Key) for read in reads.all for key in read.path)
         self._wanted = None if has_keys else _wanted(reads, {})
+        # Guards on one tool tend to read the same arguments in the same way, and can then share the work.
+        shares = reads.variables == {"args"} and not reads.products
+        self._signature = frozenset(read._replace(offset=0) for read in reads.all) if shares else None
 
     def bind(self, use: Use, facts: Facts, labels: frozenset[str]) -> dict[str, Any]:
+        if self._signature is None:
+            return self._gather(use, facts, labels)
+        variables: dict[str, Any] | None = use.memo.get(self._signature)
+        if variables is None:
+            variables = use.memo[self._signature] = self._gather(use, facts, labels)
+        return variables
+
+    def _gather(self, use: Use, facts: Facts, labels: frozenset[str]) -> dict[str, Any]:
         scope = self._scope(use, facts, labels)
         wanted = _wanted(self._reads, scope) if self._wanted is None else self._wanted
         variables = {}
         for name, value in scope.items():
             try:
-                variables[name] = _narrow(value, wanted[name])
+                variables[name] = _narrow(value, wanted[name], trusted=name != "args")
             except ValueError as error:
                 if name == "args":
                     raise Failure.of_arguments(f"an argument holds {error}") from None
                 raise Failure(f"{name} holds {error}") from None
+        if "now" in variables:
+            variables["now"] = datetime.datetime.fromtimestamp(facts.now, datetime.UTC)
         for path, types in self._expected_types.items():
             _check_type(path, _look_up(path, scope), types)
         for product in self._reads.products:
@@ -65,8 +78,6 @@ class Binder:
                     scope[name] = str(use.tool)
                 case "labels":
                     scope[name] = sorted(labels)
-                case "now":
-                    scope[name] = datetime.datetime.fromtimestamp(facts.now, datetime.UTC)
                 case "principal" if not facts.principal:
                     pass  # left unbound: an error if the expression gets as far as reading it
                 case "context":
@@ -91,7 +102,7 @@ def _wanted(reads: Reads, scope: Mapping[str, Any]) -> Wanted:
     for read in reads.all:
         keys, whole = [], not read.presence
         for step in read.path:
-            key = _resolve(step, scope)
+            key = step if isinstance(step, str) else _resolve(step, scope)
             if not isinstance(key, str):
                 whole = key is not _ABSENT
                 break
@@ -104,9 +115,7 @@ def _wanted(reads: Reads, scope: Mapping[str, Any]) -> Wanted:
     return root
 
 
-def _resolve(step: str | Key, scope: Mapping[str, Any]) -> Any:
-    if isinstance(step, str):
-        return step
+def _resolve(step: Key, scope: Mapping[str, Any]) -> Any:
     value = _look_up(step.path, scope)
     if step.function is None or not isinstance(value, str):
         return value
@@ -119,7 +128,7 @@ def _resolve(step: str | Key, scope: Mapping[str, Any]) -> Any:
 def _look_up(path: Path, scope: Mapping[str, Any]) -> Any:
     value: Any = scope
     for step in path:
-        key = _resolve(step, scope)
+        key = step if isinstance(step, str) else _resolve(step, scope)
         if value is _ABSENT or key is _ABSENT:
             return _ABSENT
         if not isinstance(value, dict) or not isinstance(key, str):
@@ -128,12 +137,14 @@ def _look_up(path: Path, scope: Mapping[str, Any]) -> Any:
     return value
 
 
-def _narrow(value: Any, wanted: Wanted | None) -> Any:
+def _narrow(value: Any, wanted: Wanted | None, trusted: bool) -> Any:
     if wanted is None:
         return _held(value)
+    if not wanted:
+        return {}
     if isinstance(value, dict):
-        return {key: _narrow(value[key], inner) for key, inner in wanted.items() if key in value}
-    if isinstance(value, list):  # a string can only be sought in a list, with `in`
+        return {key: _narrow(value[key], inner, trusted) for key, inner in wanted.items() if key in value}
+    if isinstance(value, list) and trusted:  # a string can only be sought in a list, with `in`
         return [key for key in wanted if key in value]
     return _held(value)
 
@@ -153,9 +164,7 @@ def _held(value: Any) -> Any:
         return {_held(key): _held(item) for key, item in value.items()}
     elif isinstance(value, list | tuple):
         return [_held(item) for item in value]
-    elif isinstance(value, datetime.datetime):
-        return value if value.tzinfo else value.replace(tzinfo=datetime.UTC)
-    elif isinstance(value, datetime.date | datetime.time):  # TOML has them, and CEL does not
+    elif isinstance(value, datetime.date | datetime.time):  # TOML has them, and CEL takes none inside a map
         return value.isoformat()
     return value
 

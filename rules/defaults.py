@@ -32,6 +32,34 @@ def always_fits(root: Node, args: Any, path: Sequence[str | int]) -> bool:
     return False
 
 
+def without_nulls(root: Node, args: Any, value: Any, path: tuple[str | int, ...] = ()) -> Any:
+    """A copy of `value`, which is at `path` in the arguments, less the nulls that stand for optional arguments."""
+    if isinstance(value, list):
+        return [without_nulls(root, args, item, (*path, index)) for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    kept = (name for name, item in value.items() if item is not None or not always_fits(root, args, (*path, name)))
+    return {name: without_nulls(root, args, value[name], (*path, name)) for name in kept}
+
+
+def is_recursive(root: Node) -> bool:
+    """Whether some part of the schema leads back to itself."""
+    open_nodes: set[int] = set()
+    closed: set[int] = set()
+
+    def visit(node: Any) -> bool:
+        if not isinstance(node, dict | list) or id(node) in closed:
+            return False
+        if id(node) in open_nodes:
+            return True
+        open_nodes.add(id(node))
+        found = any(map(visit, node if isinstance(node, list) else [*node.values(), _target(root, node.get("$ref"))]))
+        closed.add(id(node))
+        return found
+
+    return visit(root)
+
+
 def _filled(root: Node, nodes: list[Any], value: Any) -> Any:
     if not nodes or not isinstance(value, dict | list):
         return value

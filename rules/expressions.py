@@ -16,10 +16,12 @@ from rules.provenance import Evidence
 from rules.reads import Reads
 from rules.uses import Failure, Use, clip
 
+FUNCTIONS = ("iban", "host", "domain", "urls", "emails", "inside", "runs", "from_user", "from_tool")
+
 _COMPILE_ERROR = re.compile(r"<input>:(-?\d+):(-?\d+): (.*)")
 _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
-_REFUSED_BY_FUNCTION = re.compile(r"(?:iban|host|domain|urls|emails|inside|runs)\(\): .*")
+_REFUSED_BY_FUNCTION = re.compile(rf"(?:{'|'.join(FUNCTIONS)})\(\): .*")
 
 _MOST_CHARACTERS = 16_000_000  # that one evaluation may hand to the functions written in Python
 
@@ -44,6 +46,8 @@ class Expression:
         self.reads = Reads(tree(self._program.serialize()))
         self.uses_provenance = bool(self.reads.functions & {"from_user", "from_tool"})
         self._binder = Binder(self.reads)
+        self._reads_facts = self.uses_provenance or not self.reads.variables <= {"args", "tool"}
+        self._calls_python = not self.reads.functions.isdisjoint(FUNCTIONS)
         self._calculates = any(sign in source for sign in "+-*/")
 
     def holds(self, use: Use, facts: Facts, labels: frozenset[str]) -> bool:
@@ -64,24 +68,26 @@ class Expression:
 
     def _value(self, use: Use, facts: Facts, labels: frozenset[str]) -> Any:
         # A call is judged again as it is recorded, under a lock. With the same inputs, the answer is kept.
-        variables = self._binder.bind(use, facts, labels)
-        inputs = (variables, facts.evidence if self.uses_provenance else None)
         known = use.memo.get(self)
-        if known is None or known[0] != inputs:
-            known = use.memo[self] = (inputs, self._evaluate(variables, facts.evidence))
+        if known is None or self._reads_facts:
+            variables = self._binder.bind(use, facts, labels)
+            inputs = (variables, facts.evidence if self.uses_provenance else None)
+            if known is None or known[0] != inputs:
+                known = use.memo[self] = (inputs, self._evaluate(variables, facts.evidence))
         if isinstance(known[1], Failure):
             raise Failure(known[1].cause, known[1].advice)
         return known[1]
 
     def _evaluate(self, variables: dict[str, Any], evidence: Evidence) -> Any:
-        token = _evaluation.set(_Evaluation(evidence))
+        token = _evaluation.set(_Evaluation(evidence)) if self._calls_python else None
         try:
             result = self._program.eval(data=variables)
             value = result.value()
         except RuntimeError as error:
             return self._failure(str(error))
         finally:
-            _evaluation.reset(token)
+            if token:
+                _evaluation.reset(token)
         # An error comes back as a string, which Python would take for true.
         return self._failure(value) if isinstance(value, str) and result.type().name() == "ERROR" else value
 
@@ -134,7 +140,7 @@ def _from_tool(value: Any, glob: str, field: str | None = None) -> bool:
 def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*values: Any) -> Any:
         evaluation = _evaluation.get()
-        evaluation.characters += sum(len(str(value)) for value in values)
+        evaluation.characters += sum(map(len, map(str, values)))
         try:
             if evaluation.characters > _MOST_CHARACTERS:
                 raise ValueError("there is too much text to check")

@@ -132,17 +132,17 @@ def _objections_to_form(rulebook: Rulebook, attempt: Attempt) -> tuple[Objection
 
 def _labelled(rulebook: Rulebook, attempt: Attempt, facts: Facts) -> tuple[Finding, ...]:
     """A finding for each use, with the labels that it is judged with and those that it sets."""
-    findings = tuple(
-        [
-            Finding(use.tool, _logged(attempt, use), facts.labels, sets=_sets(rulebook, use, facts, facts.labels))
-            for use in attempt.uses
-        ]
-    )
-    if attempt.is_program:
-        _share_labels(rulebook, list(zip(attempt.uses, findings, strict=True)), facts)
+    if not attempt.is_program:
+        return (_finding(rulebook, attempt, attempt.uses[0], facts),)
+    findings = tuple(_finding(rulebook, attempt, use, facts) for use in attempt.uses)
+    _share_labels(rulebook, list(zip(attempt.uses, findings, strict=True)), facts)
     if attempt.opaque:  # it could call anything
         findings[0].sets = tuple(dict.fromkeys(label.name for label in rulebook.call_labels))
     return findings
+
+
+def _finding(rulebook: Rulebook, attempt: Attempt, use: Use, facts: Facts) -> Finding:
+    return Finding(use.tool, _logged(attempt, use), facts.labels, sets=_sets(rulebook, use, facts, facts.labels))
 
 
 def _share_labels(rulebook: Rulebook, program: list[tuple[Use, Finding]], facts: Facts) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from rules.expressions import BadExpression, Expression, compile_expression
+from rules.expressions import FUNCTIONS, BadExpression, Expression, compile_expression
 from rules.patterns import BadPattern, compile_pattern
 from rules.policy import Guard, Label, Policy
 from rules.reads import VARIABLES
@@ -14,8 +14,8 @@ from rules.shapes import SUSPICIOUS
 
 Place = tuple[str | int, ...]
 
-_FUNCTIONS = (
-    *("iban", "host", "domain", "urls", "emails", "inside", "runs", "from_user", "from_tool"),
+_CEL_NAMES = (
+    *FUNCTIONS,
     *("size", "has", "contains", "startsWith", "endsWith", "matches", "lowerAscii", "upperAscii", "trim", "split"),
     *("all", "exists", "map", "filter", "int", "double", "string", "timestamp", "duration", "true", "false", "null"),
 )
@@ -126,7 +126,7 @@ def _not_compiled(place: Place, source: str, error: BadExpression) -> Mistake:
         hint = next(hints, None) if error.message.startswith("Syntax") else None
         return Mistake(place, f"the expression does not compile: {error.message}", hint, error.offset)
     name = undeclared[1]
-    hint = _nearest(_OTHER_NAMES.get(name, name), (*VARIABLES, *_FUNCTIONS))
+    hint = _nearest(_OTHER_NAMES.get(name, name), (*VARIABLES, *_CEL_NAMES))
     hint = hint or f"An argument is written args.{name}, and a string in quotes."
     offset = _start_of(name, source, error.offset or 0)
     return Mistake(place, f'the expression uses an unknown name, "{name}"', hint, offset)

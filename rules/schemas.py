@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from rules.defaults import always_fits, with_defaults
+from rules.arguments import depth
+from rules.defaults import always_fits, is_recursive, with_defaults, without_nulls
 from rules.uses import Failure, clip
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _PROBLEMS_TOLD = 5
 _BACKTRACKING_STEPS = 100_000
 _LARGE_ARGUMENTS = 64 * 1024  # past this, only the first problem is sought
+_DEEP_ARGUMENTS = 4
 _CACHED_SCHEMAS = 2048
 _CACHED_BYTES = 8 * 1024 * 1024
 
@@ -54,11 +56,17 @@ class Schema:
             self._broken = self._declared
             raise
         try:
-            errors = [] if validator.is_valid(args) else self._errors(validator, args)
-            return "; ".join(dict.fromkeys(map(_describe, errors))) or None
+            return None if validator.is_valid(args) else self._explain(validator, args)
         except (ValueError, OverflowError, RecursionError) as error:
             cause = f"the arguments cannot be checked against the schema ({clip(str(error), 80)})"
             raise Failure.of_arguments(cause) from None
+
+    def _explain(self, validator: "Validator", args: dict[str, Any]) -> str | None:
+        # Under a union that holds itself, the library's errors multiply at each level: 12 levels take seconds.
+        if depth(args) > _DEEP_ARGUMENTS and b'Of":' in _encode(self.source) and is_recursive(self.source):
+            fits = self._declared and validator.is_valid(without_nulls(self.source, args, args))
+            return None if fits else "some nested value does not fit the schema"
+        return "; ".join(dict.fromkeys(map(_describe, self._errors(validator, args)))) or None
 
     def _errors(self, validator: "Validator", args: dict[str, Any]) -> list["ValidationError"]:
         from jsonschema_rs import ValidationError

@@ -1,0 +1,58 @@
+"""A policy in TOML, and calls put to it."""
+
+import json
+import tomllib
+
+from rules.attempts import read
+from rules.calls import Call, Declaration, Tool
+from rules.facts import Facts
+from rules.judge import judge
+from rules.policy import Policy
+from rules.rulebook import Rulebook
+
+
+def tool(name):
+    group, _, rest = name.rpartition(".")
+    return Tool(group or "client", rest)
+
+
+def policy_of(toml):
+    return Policy.model_validate(tomllib.loads(toml))
+
+
+def guard(settings, name="g"):
+    return f'\n[[guards]]\nname = "{name}"\n{settings}\n'
+
+
+def facts(labels=(), **more):
+    return Facts(**{"agent": "default", "now": 0.0, "labels": frozenset(labels), **more})
+
+
+class Desk:
+    def __init__(self, toml="", **settings):
+        self.rulebook = Rulebook(policy_of(toml), "default", **settings)
+
+    def attempt(self, name, args=None, schema=None):
+        text = args if isinstance(args, str) else json.dumps(args or {})
+        declared = None if schema is None else {tool(name): Declaration(schema)}
+        return read(self.rulebook, Call("id", tool(name), text), declared)
+
+    def verdict(self, name, args=None, schema=None, answers=None, **known):
+        return judge(self.rulebook, self.attempt(name, args, schema), facts(**known), answers or {})
+
+    def decision(self, *call, **known):
+        return self.verdict(*call, **known).decision
+
+    def program(self, code, **known):
+        return self.verdict("run_typescript", {"code": code}, **known)
+
+
+def objections(verdict):
+    return [objection for finding in verdict.findings for objection in finding.objections]
+
+
+def outcome(verdict):
+    """The decision, or "error" where a rule failed."""
+    failed = any(objection.error for objection in objections(verdict))
+    assert not failed or verdict.decision == "deny"
+    return "error" if failed else verdict.decision

@@ -1,0 +1,103 @@
+"""The policies in docs/policy.md load, and do what the page says."""
+
+import re
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from rules.expressions import FUNCTIONS
+from rules.facts import Usage
+from rules.mistakes import mistakes
+from rules.provenance import Evidence, Result
+from rules.reads import VARIABLES
+from tests.rules.desk import Desk, objections, policy_of, tool
+
+GUIDE = (Path(__file__).parents[2] / "docs" / "policy.md").read_text(encoding="utf-8")
+BLOCKS = re.findall(r"```toml\n(.*?)```", GUIDE, re.DOTALL)
+
+RENT = "FR76 1111 2222 3333 4444 5555 066"
+WORLD = {
+    "principal": "C-1001",
+    "context": {"account": "ACC-0042"},
+    "data": {"customers": {"C-1001": {"beneficiaries": [RENT]}}},
+    "evidence": Evidence(
+        ["Write to anna@corp.example."], [Result(tool("search_contacts"), "{}", '{"email": "bob@corp.example"}')]
+    ),
+}
+PAY = {"to_iban": RENT.lower().replace(" ", ""), "amount": 500}
+MAIL = {"to": "anna@corp.example, Bob <bob@corp.example>", "body": "See https://corp.example/a."}
+OUTSIDE, SECRETS = {"labels": ["outside"]}, {"labels": ["secrets"]}
+
+
+def rules_in(block):
+    return re.sub(r"\[data\.\w+\]\n.*\n", "", block)
+
+
+@pytest.fixture(scope="module")
+def desk():
+    return Desk("\n".join(map(rules_in, BLOCKS)))
+
+
+@pytest.mark.parametrize("block", BLOCKS, ids=range(len(BLOCKS)))
+def test_each_block_loads_alone(block):
+    assert mistakes(policy_of(rules_in(block)), tomllib.loads(block).get("data", {})) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "known", "objecting"),
+    [
+        ("transfer_funds", PAY, {"usage": {"two-transfers": Usage(1), "daily-total": Usage(5, Decimal(2500))}}, []),
+        ("transfer_funds", PAY | {"to_iban": "DE89 3704"}, {}, ["registered-beneficiary"]),
+        ("transfer_funds", PAY | {"amount": 1000}, {}, ["large-transfer"]),
+        ("transfer_funds", PAY | {"amount": 1000.01}, {}, ["ceiling", "large-transfer"]),
+        ("transfer_funds", PAY, {"usage": {"two-transfers": Usage(2)}}, ["two-transfers"]),
+        ("transfer_funds", PAY, {"usage": {"daily-total": Usage(5, Decimal("2500.01"))}}, ["daily-total"]),
+        ("lookup_customer_account", {"account_id": "ACC-0042"}, {}, []),
+        ("lookup_customer_account", {"account_id": "ACC-0043"}, {}, ["own-account"]),
+        ("send_email", MAIL, OUTSIDE, []),
+        ("send_email", MAIL | {"to": "eve@evil.example"}, {}, []),
+        ("send_email", MAIL | {"to": "bob@corp.example, eve@evil.example"}, OUTSIDE, ["known-recipients"]),
+        ("send_email", MAIL | {"to": "everyone"}, OUTSIDE, ["known-recipients"]),
+        ("send_email", MAIL | {"body": "https://corp.example@evil.example"}, OUTSIDE, ["known-links"]),
+        ("send_email", MAIL, {"labels": ["suspicious"]}, ["after-an-injected-order"]),
+        ("bash", {"command": "git push"}, {}, []),
+        ("bash", {"command": "git commit -m 'fix push'"}, SECRETS, []),
+        ("bash", {"command": "make && git -C . push"}, SECRETS, ["no-network-after-secrets"]),
+        ("write_file", {"path": "src/../a.py"}, {}, []),
+        ("write_file", {"path": "../.bashrc"}, {}, ["stay-in-the-repository"]),
+        ("deploy_service", {"service": "web", "environment": "staging"}, {}, []),
+        ("deploy_service", {"service": "web", "environment": "production"}, {}, ["permissions[1]"]),
+        ("crm.delete_customer", {}, {}, ["permissions[2]"]),
+        ("export_rows", {"limit": 100}, {}, []),
+        ("export_rows", {"limit": 101}, {}, ["small-exports"]),
+    ],
+)
+def test_the_rules_object_to_what_they_should_and_no_more(desk, name, args, known, objecting):
+    found = objections(desk.verdict(name, args, **WORLD, **known))
+    assert [(objection.rule, objection.error) for objection in found] == [(rule, None) for rule in objecting]
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "labels"),
+    [
+        ("web_search", {}, ("outside",)),
+        ("read_file", {"path": "app/.env"}, ("secrets",)),
+        ("read_file", {"path": "README.md"}, ()),
+        ("bash", {"command": "cat .env"}, ("secrets",)),
+        ("bash", {"command": "ls"}, ()),
+    ],
+)
+def test_the_labels_are_set(desk, name, args, labels):
+    assert desk.verdict(name, args).findings[0].sets == labels
+
+
+def test_a_secret_in_a_result_labels_and_its_name_does_not(desk):
+    texts = "app:API_KEY=0123456789", "Set API_KEY first."
+    assert [len(desk.rulebook.labels_in_text(text, [tool("bash")])) for text in texts] == [1, 0]
+
+
+def test_every_variable_and_function_is_documented():
+    assert [name for name in VARIABLES if f"`{name}`" not in GUIDE] == []
+    assert [name for name in FUNCTIONS if f"`{name}(" not in GUIDE] == []

@@ -1,0 +1,199 @@
+from decimal import Decimal
+
+import pytest
+
+from rules.facts import Usage
+from rules.judge import effects, explain
+from rules.verdicts import Charge, HookAnswer
+from tests.rules.desk import Desk, facts, guard, objections, outcome, tool
+
+BANK = '[[labels]]\nname = "private"\ntools = ["lookup"]\n' + guard('tools = ["search"]\nafter = ["private"]', "leak")
+SMALL = guard('tools = ["pay"]\nrequire = "args.amount <= 1000"', "small")
+TOTAL = guard('tools = ["pay"]\ntotal = "args.amount"\nmax_total = 0.3', "total")
+
+
+def test_a_refusal_names_the_guard_and_the_label():
+    assert Desk(BANK).verdict("search").findings[0].passed == ("leak",)
+    reason = Desk(BANK).verdict("search", labels=["private"]).reason
+    assert all(word in reason for word in ('"leak"', "search", "private"))
+    assert Desk(guard('reason = "{tool} is off {x}."')).verdict("crm.find").reason == "crm.find is off {x}."
+
+
+def test_the_strictest_enforced_objection_decides():
+    asks, watches = guard('decision = "ask"', "asks"), guard('mode = "observe"', "watches")
+    verdict = Desk(watches + asks + SMALL).verdict("pay", {"amount": 2000})
+    assert [objection.rule for objection in objections(verdict)] == ["small", "asks", "watches"]
+    assert [Desk(toml).decision("f") for toml in (watches, watches + asks)] == ["allow", "ask"]
+
+
+def test_an_error_denies_where_the_guard_would_ask():
+    desk = Desk(SMALL + 'decision = "ask"')
+    assert [outcome(desk.verdict("pay", args)) for args in ({"amount": 2000}, {})] == ["ask", "error"]
+    assert 'The argument "amount" is missing' in desk.verdict("pay").reason
+
+
+@pytest.mark.parametrize(
+    ("args", "expected"),
+    [
+        ({"env": "test"}, "allow"),
+        ({"env": "prod"}, "ask"),
+        ({"env": "test", "db": True}, "ask"),
+        ({"env": "test", "db": True, "tags": ["é"]}, "deny"),
+    ],
+)
+def test_within_a_permission_the_strictest_list_comes_first(args, expected):
+    desk = Desk("""[[permissions]]
+        allowlist = ['*"env": "test"*']
+        sensitive = ['{"db":true,"env":*']
+        denylist = ['*"tags": ["é"]*']""")
+    assert desk.decision("deploy", args) == expected
+
+
+def test_a_permission_keeps_its_number_in_the_file():
+    desk = Desk('[[permissions]]\nagents = ["other"]\ndecision = "allow"\n[[permissions]]\ndecision = "deny"')
+    assert objections(desk.verdict("f"))[0][:3] == ("permissions[2]", "deny", "Tool call denied by permission policy")
+
+
+def test_a_total_is_exact_and_never_given_back():
+    desk, used = Desk(TOTAL), {"total": Usage(1, Decimal("0.1"))}
+    verdicts = [desk.verdict("pay", {"amount": amount}, usage=used) for amount in (0.2, 0.21, -1, "0.1", True)]
+    assert [outcome(verdict) for verdict in verdicts] == ["allow", "deny", "error", "error", "error"]
+    assert [str(verdict.findings[0].charges[0].amount) for verdict in verdicts] == ["0.2", "0.21", "0", "0", "0"]
+    assert "0.2 is left" in verdicts[1].reason
+    assert desk.decision("pay", {"amount": 1e-40}, usage={"total": Usage(1, Decimal("0.3"))}) == "deny"
+    assert Desk(TOTAL.replace("args.amount", "args.amount * 3.0")).decision("pay", {"amount": 0.1}) == "allow"
+
+
+def test_a_limit_per_principal_needs_one():
+    desk = Desk(guard('max_calls = 1\nper = "principal"\nwindow = "24h"'))
+    assert [outcome(desk.verdict("f", principal=name)) for name in ("anna", None)] == ["allow", "error"]
+    assert "1 call for this user within 1 day" in desk.verdict("f", principal="anna", usage={"g": Usage(1)}).reason
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (HookAnswer("allow"), "allow"),
+        (HookAnswer("ask"), "ask"),
+        (HookAnswer("deny", "Too much."), "deny"),
+        (HookAnswer("allow", error="timed out"), "error"),
+    ],
+)
+def test_a_call_is_denied_until_its_hook_answers(answer, expected):
+    desk = Desk(guard('hook = "desk:check"'))
+    waiting = desk.verdict("f")
+    answers = dict.fromkeys(waiting.questions, answer)
+    verdict = desk.verdict("f", answers=answers)
+    assert (waiting.decision, outcome(verdict), verdict.questions) == ("deny", expected, ())
+    assert answer.reason in (None, verdict.reason)
+    assert desk.verdict("f", answers=answers, labels=["private"]).questions
+
+
+def test_no_hook_is_asked_about_a_denied_call():
+    desk = Desk(guard('hook = "desk:check"') + SMALL)
+    assert [len(desk.verdict("pay", {"amount": amount}).questions) for amount in (1, 2000)] == [1, 0]
+
+
+def test_text_labels():
+    rulebook = Desk("""[[labels]]\nname = "account"\ntext = ['\\bACC-\\d{4}']
+        [[labels]]\nname = "secret"\ntext = ['privé']\ntools = ["read"]""").rulebook
+
+    def found(text, tools):
+        return [label for label, _ in rulebook.labels_in_text(text, tools)]
+
+    assert found("ACC-0042 privé \ud83d", None) == found("ACC-0042 privé", [tool("f")]) == ["account"]
+    assert found(r'"\nACC-0042 priv\u00e9"', [tool("read")]) == found("ACC-0042 privé", []) == ["account", "secret"]
+    assert found("ACC-42", [tool("read")]) == []
+    assert rulebook.may_label(tool("read")) and not rulebook.labels_by_name(tool("read"))
+
+
+def test_what_the_proxy_must_fetch():
+    desk = Desk(TOTAL + guard('tools = ["mail"]\nrequire = "from_user(args.to) || args.to in data.staff"'))
+    needs = desk.rulebook.needs(desk.attempt("run_typescript", {"code": "tools.a.pay({}); tools.a.mail({})"}))
+    assert ([limit.name for limit in needs.limits], needs.data, needs.provenance) == (["total"], {"staff"}, True)
+    assert desk.rulebook.needs(desk.attempt("search")) == ((), frozenset(), False)
+
+
+def test_a_call_in_a_history_labels_and_counts_whatever_the_verdict():
+    desk = Desk(TOTAL + '[[labels]]\nname = "big"\ntools = ["pay"]\nwhen = "args.amount > 9"')
+    found = [effects(desk.rulebook, desk.attempt("pay", text), facts())[0] for text in ('{"amount": 5}', "{")]
+    assert [(finding.sets, finding.charges, finding.objections) for finding in found] == [
+        ((), (Charge("total", 5),), ()),
+        (("big",), (Charge("total", 0),), ()),
+    ]
+
+
+def test_a_verdict_is_explained_rule_by_rule():
+    more = guard('when = "false"', "never") + guard('require = "args.x"', "broken") + guard('hook = "a:b"', "hooked")
+    desk = Desk(BANK + SMALL + TOTAL + more)
+    told = explain(desk.rulebook, desk.attempt("pay", {"amount": 5}), facts())
+    assert {line.rule: line.outcome for line in told} == {
+        **dict.fromkeys(("arguments", "unlisted", "small"), "passed"),
+        **dict.fromkeys(("leak", "never", "private"), "skipped"),
+        **{"total": "objected", "broken": "failed", "hooked": "unanswered"},  # noqa: PIE800
+    }
+
+
+class TestPrograms:
+    def test_each_call_sees_the_labels_of_the_others(self):
+        assert Desk(BANK).program("tools.client.search({}); tools.crm.lookup({})").decision == "deny"
+        assert Desk(BANK).program("tools.client.search({})").decision == "allow"
+
+    def test_a_call_sees_its_own_label_only_if_it_repeats(self):
+        desk, call = Desk(BANK.replace("search", "lookup")), "tools.client.lookup({});"
+        assert [desk.program(code).decision for code in (call, call * 2, f"for (;;) {call}")] == [
+            "allow",
+            "deny",
+            "deny",
+        ]
+
+    def test_a_label_that_depends_on_a_label_is_followed(self):
+        chain = '[[labels]]\nname = "copied"\ntools = ["write"]\nwhen = \'"private" in labels\'\n'
+        assert Desk(BANK + chain).program("tools.a.write({}); tools.a.lookup({})").findings[1].sets == ("copied",)
+        assert Desk(BANK + chain).program("tools.a.write({})").findings[1].sets == ()
+
+    @pytest.mark.parametrize(
+        ("args", "expected"),
+        [
+            ("{amount: 5, note: x}", "allow"),
+            ("{amount: 5000, note: x}", "deny"),
+            ("{amount: x}", "error"),
+            ("x", "error"),
+        ],
+    )
+    @pytest.mark.parametrize("rule", [SMALL, guard("schema.properties.amount.maximum = 1000")])
+    def test_only_a_rule_that_needs_a_computed_argument_fails(self, rule, args, expected):
+        verdict = Desk(rule).program(f"tools.client.pay({args})")
+        assert outcome(verdict) == expected
+        assert ("literal" in (verdict.reason or "")) == (expected == "error")
+
+    @pytest.mark.parametrize(
+        "rule", [guard('hook = "a:b"'), guard('require = "!has(args.to)"'), "[[permissions]]\ndenylist = ['*evil*']"]
+    )
+    def test_a_computed_argument_is_never_taken_for_a_missing_one(self, rule):
+        assert outcome(Desk(rule).program("tools.client.pay({to: x})")) == "error"
+
+    def test_a_label_whose_condition_is_computed_is_set(self):
+        desk = Desk('[[labels]]\nname = "env"\ntools = ["read"]\nwhen = \'args.path == ".env"\'')
+        assert [desk.program(f"tools.a.read({{path: {path}}})").findings[1].sets for path in ("x", "'a'")] == [
+            ("env",),
+            (),
+        ]
+
+    def test_limits_add_up_and_refuse_a_loop(self):
+        pay = "await tools.client.pay({amount: 0.1});"
+        programs = pay * 3, pay * 4, f"while (x) {pay}"
+        assert [outcome(Desk(TOTAL).program(code)) for code in programs] == ["allow", "deny", "error"]
+
+    def test_the_program_itself_is_judged_only_by_its_exact_name(self):
+        assert Desk(guard("") + guard('tools = ["run_*"]', "h"), unlisted="deny").program("1").decision == "allow"
+        assert Desk(guard('tools = ["run_typescript"]')).program("1").decision == "deny"
+        assert Desk(unlisted="deny").program("tools.client.f({})").decision == "deny"
+
+    @pytest.mark.parametrize("code", ["const t = tools; t.a.b()", "tools.client.run_typescript({code: '1'})", None])
+    def test_an_opaque_program_is_refused_where_a_rule_could_matter(self, code):
+        assert objections(Desk(BANK).program(code))[0].rule == "program"
+        for harmless in "", '[[permissions]]\ndecision = "allow"', guard('mode = "observe"'):
+            assert Desk(harmless).program(code).decision == "allow"
+        desk = Desk(BANK)
+        assert effects(desk.rulebook, desk.attempt("run_typescript", {"code": code}), facts())[0].sets == ("private",)
