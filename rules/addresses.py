@@ -7,7 +7,7 @@ import ipaddress
 import re
 from typing import Any
 
-_MOST_FOUND = 10_000
+_MOST_FOUND = 2000
 _MOST_NESTED = 8
 
 _HOST_NAME = re.compile(r"[a-z0-9_-]{1,63}+(?:\.[a-z0-9_-]{1,63}+)*+")

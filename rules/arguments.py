@@ -32,23 +32,24 @@ def parse_arguments(text: str, *, nesting: int, max_bytes: int, free_text: bool 
         raise BadArguments(f"are not valid JSON (more text follows the first value, at character {end})")
     if not isinstance(value, dict):
         raise BadArguments("are not a JSON object")
-    if len(text) > nesting and text.count("{") + text.count("[") > nesting and depth(value) > nesting:
+    if len(text) > nesting and text.count("{") + text.count("[") > nesting and len(level_sizes(value)) > nesting:
         raise BadArguments(f"are nested more than {nesting} levels deep")
     return value
 
 
-def depth(value: dict[str, Any]) -> int:
-    levels = 0
+def level_sizes(value: dict[str, Any]) -> list[int]:
+    """How many values each level of nesting holds."""
+    sizes = []
     level: list[Any] = [value]
     while level:
-        levels += 1
+        sizes.append(sum(map(len, level)))
         level = [
             child
             for node in level
             for child in (node.values() if isinstance(node, dict) else node)
             if isinstance(child, dict | list)
         ]
-    return levels
+    return sizes
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

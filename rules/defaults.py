@@ -27,19 +27,26 @@ def always_fits(root: Node, args: Any, path: Sequence[str | int]) -> bool:
             return False
         if value is None and any(_is_optional(parent, step) for parent in parents):
             return True
-        if any("default" in node and _same(node["default"], value) for node in _expand(root, nodes, _EVER)):
+        if _is_default(root, nodes, value):
             return True
     return False
 
 
-def without_nulls(root: Node, args: Any, value: Any, path: tuple[str | int, ...] = ()) -> Any:
-    """A copy of `value`, which is at `path` in the arguments, less the nulls that stand for optional arguments."""
-    if isinstance(value, list):
-        return [without_nulls(root, args, item, (*path, index)) for index, item in enumerate(value)]
-    if not isinstance(value, dict):
+def without_fitting(root: Node, nodes: list[Any], value: Any) -> Any:
+    """A copy of a value that `nodes` describe, less the optional arguments that are null or at their default."""
+    parents = _expand(root, nodes, _EVER) if isinstance(value, dict | list) else []
+    if not parents:
         return value
-    kept = (name for name, item in value.items() if item is not None or not always_fits(root, args, (*path, name)))
-    return {name: without_nulls(root, args, value[name], (*path, name)) for name in kept}
+    if isinstance(value, list):
+        items = _children(parents, 0)
+        return [without_fitting(root, items, item) for item in value]
+    kept = {}
+    for name, item in value.items():
+        children = _children(parents, name)
+        optional = any(_is_optional(parent, name) for parent in parents)
+        if not (optional and (item is None or _is_default(root, children, item))):
+            kept[name] = without_fitting(root, children, item)
+    return kept
 
 
 def is_recursive(root: Node) -> bool:
@@ -149,5 +156,6 @@ def _admits_null(root: Node, nodes: list[Any]) -> bool:
     )
 
 
-def _same(left: Any, right: Any) -> bool:
-    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
+def _is_default(root: Node, nodes: list[Any], value: Any) -> bool:
+    defaults = (node["default"] for node in _expand(root, nodes, _EVER) if "default" in node)
+    return any(default == value and isinstance(default, bool) == isinstance(value, bool) for default in defaults)

@@ -23,7 +23,7 @@ _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 _REFUSED_BY_FUNCTION = re.compile(rf"(?:{'|'.join(FUNCTIONS)})\(\): .*")
 
-_MOST_CHARACTERS = 16_000_000  # that one evaluation may hand to the functions written in Python
+_MOST_CHARACTERS = 8_000_000  # that one evaluation may hand to the functions written in Python
 
 
 class BadExpression(Exception):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from rules.arguments import depth
-from rules.defaults import always_fits, is_recursive, with_defaults, without_nulls
+from rules.arguments import level_sizes
+from rules.defaults import always_fits, is_recursive, with_defaults, without_fitting
 from rules.uses import Failure, clip
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 _PROBLEMS_TOLD = 5
 _BACKTRACKING_STEPS = 100_000
-_LARGE_ARGUMENTS = 64 * 1024  # past this, only the first problem is sought
-_DEEP_ARGUMENTS = 4
+_MANY_VALUES = 5000
+_MANY_LEVELS = 4
 _CACHED_SCHEMAS = 2048
 _CACHED_BYTES = 8 * 1024 * 1024
 
@@ -62,23 +62,18 @@ class Schema:
             raise Failure.of_arguments(cause) from None
 
     def _explain(self, validator: "Validator", args: dict[str, Any]) -> str | None:
-        # Under a union that holds itself, the library's errors multiply at each level: 12 levels take seconds.
-        if depth(args) > _DEEP_ARGUMENTS and b'Of":' in _encode(self.source) and is_recursive(self.source):
-            fits = self._declared and validator.is_valid(without_nulls(self.source, args, args))
+        if self._costly_to_explain(args):
+            fits = self._declared and validator.is_valid(without_fitting(self.source, [self.source], args))
             return None if fits else "some nested value does not fit the schema"
-        return "; ".join(dict.fromkeys(map(_describe, self._errors(validator, args)))) or None
-
-    def _errors(self, validator: "Validator", args: dict[str, Any]) -> list["ValidationError"]:
-        from jsonschema_rs import ValidationError
-
-        if len(_encode(args)) > _LARGE_ARGUMENTS:
-            try:
-                validator.validate(args)
-            except ValidationError as first:
-                if not self._excused(first, args):
-                    return [first]
         errors = (error for error in validator.iter_errors(args) if not self._excused(error, args))
-        return list(islice(errors, _PROBLEMS_TOLD))
+        return "; ".join(dict.fromkeys(map(_describe, islice(errors, _PROBLEMS_TOLD)))) or None
+
+    def _costly_to_explain(self, args: dict[str, Any]) -> bool:
+        """The library builds all errors at once; under a union that holds itself, they multiply at each level."""
+        sizes = level_sizes(args)
+        if sum(sizes) > _MANY_VALUES:
+            return True
+        return len(sizes) > _MANY_LEVELS and b'Of":' in _encode(self.source) and is_recursive(self.source)
 
     def _excused(self, error: "ValidationError", args: dict[str, Any]) -> bool:
         if not self._declared:

@@ -131,6 +131,12 @@ def test_a_union_that_holds_itself_is_checked_at_any_depth(leaf, expected):
     assert Desk().decision("f", leaf, {"anyOf": nodes}) == expected
 
 
+@pytest.mark.parametrize(("last", "expected"), [("a", "allow"), (7, "deny")])
+def test_very_many_values_are_held_to_the_same_rules(last, expected):
+    lines = [{"id": "a", "n": None}] * 3000 + [{"id": last}]
+    assert Desk().decision("f", {"amount": 1, "count": "many", "lines": lines}, ORDER) == expected
+
+
 def test_the_cache_forgets_its_oldest_schema():
     first = schemas.declared_schema({"title": "first"})
     assert schemas.declared_schema({"title": "first"}) is first
