@@ -1,15 +1,16 @@
 """How much of a stored window a passage holds, and whether that is a quote."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import nlargest
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from proxy.memory.passages import Passage
-from proxy.memory.sketches import SHINGLE, SHORT, WIDTH, WINDOW, Window, ones, sketch_of
+from proxy.memory.sketches import SHINGLE, SHORT, WIDTH, WINDOW, Window, letters_in, ones, sketch_of
 from proxy.store.rows import Piece
 
 RUN = 3  # fewer words in a row are chance
+MOVED = 8  # words in a row that count wherever they stand
 ENOUGH = 48  # words of a long piece that are a quote even if they are not most of it
 SLOT = 8  # words in a template's slot, at most
 EDGE_SLOT = 3  # at an end, where a longer gap is taken for a cut
@@ -68,14 +69,24 @@ def quoted_words(overlap: Overlap, passage: Passage, stock: int) -> int:
     window = overlap.window
     held = overlap.held(~window.borrowed)
     quoted = held & ~stock
-    count = quoted.bit_count()
+    if not (count := quoted.bit_count()):
+        return 0
     own = window.length - window.borrowed.bit_count() - (held & stock).bit_count()
-    most_of_all, most_of_own = overlap.held().bit_count() * 2 > window.length, count * 2 > own
-    if count < SHORT:
-        enough = most_of_all and most_of_own
+    places = {place for run in overlap.runs for place in range(run.here, run.here + run.length)}
+    kept = [passage.words[place] for place in places]
+    most_of_own = count * 2 > own
+    if _is_most(kept, window):
+        enough = most_of_own or count >= SHORT or quoted == overlap.held()
     else:
-        enough = most_of_all or most_of_own or count >= ENOUGH
-    return quoted if enough and not _is_filled_otherwise(overlap, passage) else 0
+        enough = count >= (SHORT if most_of_own else ENOUGH)
+    return quoted if enough and not _is_filled_otherwise(overlap, passage, kept) else 0
+
+
+def _is_most(kept: list[bytes], window: Window) -> bool:
+    """By words or by letters: clients cut by characters, and figures and Han text make many words of few."""
+    if len(kept) * 2 > window.length:
+        return True
+    return len(kept) > SHORT // 2 and len(kept) * 5 >= window.length * 2 and letters_in(kept) * 2 > window.letters
 
 
 def _places(sketch: bytes, wanted: bytes) -> Iterator[int]:
@@ -114,25 +125,42 @@ def _runs(window: bytes, passage: bytes, start: int) -> list[Run]:
         length = (size * 8 - unlike) // (8 * WIDTH)
         runs.append(Run(there // WIDTH, here // WIDTH, length))
         there, shift, onward = there + length * WIDTH, here - there, here + length * WIDTH
-    return runs
+    return _in_place(runs) if len(runs) > 1 else runs
 
 
-def _is_filled_otherwise(overlap: Overlap, passage: Passage) -> bool:
+def _in_place(runs: list[Run]) -> list[Run]:
+    """Texts on one subject share phrases. A short run counts only about where the longest leads to expect it."""
+    longest = max(runs, key=lambda run: run.length)
+
+    def is_in_place(run: Run) -> bool:
+        there, here = run.there - longest.there, run.here - longest.here
+        return there * here > 0 and abs(here) <= abs(there) * 3 // 2 + SLOT
+
+    return [run for run in runs if run is longest or run.length >= MOVED or is_in_place(run)]
+
+
+def _is_filled_otherwise(overlap: Overlap, passage: Passage, kept: list[bytes]) -> bool:
     """Whether this is the piece's template with other values. A cut takes words away; a template puts others in."""
     theirs, words = overlap.window.sketch, passage.words
     inner, outer = _slots(overlap, words)
     if not inner and not outer:
         return False
-    kept = [word for run in overlap.runs for word in words[run.here : run.here + run.length]]
     if len(inner) > 1 and len(kept) <= DENSE * len(inner):
         return True
 
-    def is_value(word: bytes) -> bool:
-        return word in passage.names or word[:1].isdigit() or word[-1:].isdigit()
+    new = [[word for word in slot if sketch_of([word]) not in theirs] for slot in inner + outer]
+    if sum(any(map(_is_figure, slot)) for slot in new) > 1:
+        return True
 
-    filled = [word for slot in inner + outer for word in slot if is_value(word)]
-    changed = sum(sketch_of([word]) not in theirs for word in filled)
-    return changed > 0 and changed >= sum(map(is_value, kept)) + len(filled) - changed
+    def values(among: Iterable[bytes]) -> int:
+        return sum(_is_figure(word) or word in passage.names for word in among)
+
+    changed = values(chain(*new))
+    return changed > 0 and changed * 2 >= values(chain(kept, *inner, *outer))
+
+
+def _is_figure(word: bytes) -> bool:
+    return word[:1].isdigit() or word[-1:].isdigit()
 
 
 def _slots(overlap: Overlap, words: list[bytes]) -> tuple[list[list[bytes]], list[list[bytes]]]:

@@ -26,7 +26,10 @@ class Passage:
             return []
         ranks = ranks_of(words)
         places = dict(zip(ranks, range(len(ranks)), strict=True))
-        lowest = set(map(min, *[ranks[shift:] for shift in range(WINNOW)])) or {min(ranks)}
+        if len(words) <= 2 * WINDOW and ("…" in self.text or "..." in self.text):
+            lowest = set(ranks)  # an ellipsis may leave stumps too short to be sampled
+        else:
+            lowest = set(map(min, *[ranks[shift:] for shift in range(WINNOW)])) or {min(ranks)}
         return [phrase(words[at : at + SHINGLE]) for at in map(places.__getitem__, lowest)]
 
     @cached_property
@@ -61,13 +64,14 @@ class Reading:
                 words, offset, answered, since = words[dropped:], offset + dropped, until - dropped, start
 
     def before(self, word: int) -> int:
-        """A place in the text at or before that word's start, and between words."""
-        return self.text.rfind(" ", 0, self._reach(word)) + 1 if word > 0 else 0
+        """The last break in the text before that word."""
+        place = self._reach(word) if word > 0 else 0
+        return max(self.text.rfind(space, 0, place) for space in " \n") + 1
 
     def after(self, word: int) -> int:
-        """A place in the text at or after that word's end, and between words."""
-        place = self.text.find(" ", self._reach(word))
-        return place if place >= 0 else len(self.text)
+        """The break that follows that word and its punctuation."""
+        place = max(0, self._reach(word + 1) - 1)
+        return min(at for at in (self.text.find(" ", place), self.text.find("\n", place), len(self.text)) if at >= 0)
 
     def _reach(self, word: int) -> int:
         """The first character by which that word has begun."""

@@ -14,6 +14,7 @@ from proxy.memory.sketches import (
     Kind,
     Window,
     key_of,
+    letters_in,
     ones,
     pack,
     phrase,
@@ -107,7 +108,10 @@ def _windows(kind: Kind, text: str, principal: str | None, common: _Common) -> I
     if fewer_than(SHORT, words):
         wanted = kind == "reply" or (kind == "argument" and not fewer_than(SHORTEST_ARGUMENT, words))
         if wanted and words and not common.run_around(words, 0, len(words)):
-            yield short_phrase(words, kind, principal), Window(kind, len(words), 0, True, True, 0, b"")
+            yield (
+                short_phrase(words, kind, principal),
+                Window(kind, len(words), letters_in(words), 0, True, True, 0, b""),
+            )
         return
     if kind == "reply" and "</" in text:
         for section in _sections(text):
@@ -141,12 +145,12 @@ def _long(kind: Kind, words: list[bytes], common: _Common, whole: bool = True) -
         end = start + length
         if (borrowed_here := borrowed >> start & ones(length)) != ones(length):
             opens, closes = whole and start == 0, whole and end == len(words)
-            around = sketch[start * WIDTH : end * WIDTH]
-            window = Window(kind, length, anchor - start, opens, closes, borrowed_here, around)
+            letters, around = letters_in(words[start:end]), sketch[start * WIDTH : end * WIDTH]
+            window = Window(kind, length, letters, anchor - start, opens, closes, borrowed_here, around)
             yield phrase(words[anchor : anchor + SHINGLE]), window
     # Texts made from one template may share every anchor, and a key keeps one text. The seal tells them apart.
     if whole and len(words) <= WINDOW and borrowed != ones(length):
-        yield phrase(words), Window(kind, length, 0, True, True, borrowed, b"")
+        yield phrase(words), Window(kind, length, letters_in(words), 0, True, True, borrowed, b"")
 
 
 def _anchors(words: list[bytes], common: _Common) -> tuple[list[int], int]:
@@ -177,9 +181,11 @@ def _rising(ranks: list[int], start: int, end: int, lowest: int) -> Iterator[int
 
 def _stretches(shingles: int) -> Iterator[tuple[int, int]]:
     """Both ends, which is what a cut leaves and where a stock text gets its private part, and even steps between."""
-    yield 0, WINNOW
+    # The third that a cut leaves of a short piece has fewer shingles than a message is sampled by, so try each reach.
+    reaches = range(min(max(1, shingles // 3 - 3), WINNOW), WINNOW + 1)
+    yield from ((0, reach) for reach in reaches)
     inner = shingles - 2 * WINNOW
-    steps = max(min(inner // 2, 2), -(-inner // WIDEST_STRETCH))
+    steps = max(min(inner // 6, 2), -(-inner // WIDEST_STRETCH))
     for step in range(steps):
         yield WINNOW + inner * step // steps, WINNOW + inner * (step + 1) // steps
-    yield shingles - WINNOW, shingles
+    yield from ((shingles - reach, shingles) for reach in reaches)

@@ -159,7 +159,7 @@ class _Search:
     async def _weigh(self, probe: _Probe) -> None:
         """Go through the rows from the oldest, so that each labelled one meets the stock text that came before it."""
         passage, stock, counted = probe.passage, 0, dict[_Source, int]()
-        probe.overlaps.sort(key=lambda overlap: (overlap.piece.first, overlap.piece.flavour == 0))
+        probe.overlaps.sort(key=lambda overlap: (_born(overlap), overlap.piece.flavour == 0))
         for number, overlap in enumerate(probe.overlaps, 1):
             piece = overlap.piece
             if not piece.flavour:
@@ -184,6 +184,11 @@ class _Search:
         before = counted.get(source, 0)
         found.words += (quoted & ~before).bit_count()
         counted[source] = before | quoted
+
+
+def _born(overlap: Overlap) -> float:
+    """When the row's text was produced. An anchor may first have served another text that shared its four words."""
+    return overlap.piece.time if overlap.window.sketch else overlap.piece.first
 
 
 def _seals(probe: _Probe) -> Iterator[tuple[bytes, int]]:

@@ -19,7 +19,7 @@ WINNOW = 5  # a message is looked up by the lowest of every so many shingles in 
 WINDOW = 128  # words in a sketch, at most
 WIDTH = 2  # bytes of a sketch for each word
 
-_HEADER = struct.Struct("<BBB??")
+_HEADER = struct.Struct("<BBIB??")
 _BORROWED_BYTES = WINDOW // 8
 _SALT_BYTES = 8
 
@@ -29,6 +29,7 @@ class Window(NamedTuple):
 
     kind: Kind
     length: int  # in words
+    letters: int
     anchor: int  # where in it the row's key begins
     opens: bool  # it begins where the piece does
     closes: bool
@@ -39,6 +40,10 @@ class Window(NamedTuple):
 def sketch_of(words: list[bytes]) -> bytes:
     checksums = struct.pack(f"<{len(words)}I", *map(crc32, words))
     return memoryview(checksums).cast("H")[::2].tobytes()
+
+
+def letters_in(words: list[bytes]) -> int:
+    return len(b"".join(words).decode())
 
 
 def ranks_of(words: list[bytes]) -> list[int]:
@@ -61,8 +66,8 @@ def key_of(secret: bytes, words: bytes) -> int:
 
 def pack(secret: bytes, words: bytes, window: Window) -> bytes:
     """A row's data. Word hashes would yield to counting, so they are masked by the secret and the key's words."""
-    kind, length, anchor, opens, closes, borrowed, sketch = window
-    header = _HEADER.pack(KINDS.index(kind), length, anchor, opens, closes)
+    kind, length, letters, anchor, opens, closes, borrowed, sketch = window
+    header = _HEADER.pack(KINDS.index(kind), length, letters, anchor, opens, closes)
     clear = header + borrowed.to_bytes(_BORROWED_BYTES) + sketch
     salt = blake2b(secret + b"S" + words + clear, digest_size=_SALT_BYTES).digest()
     return salt + _mask(secret + b"M" + salt + words, clear)
@@ -70,10 +75,10 @@ def pack(secret: bytes, words: bytes, window: Window) -> bytes:
 
 def unpack(secret: bytes, words: bytes, data: bytes) -> Window:
     clear = _mask(secret + b"M" + data[:_SALT_BYTES] + words, data[_SALT_BYTES:])
-    kind, length, anchor, opens, closes = _HEADER.unpack_from(clear)
+    kind, length, letters, anchor, opens, closes = _HEADER.unpack_from(clear)
     end = _HEADER.size + _BORROWED_BYTES
     borrowed = int.from_bytes(clear[_HEADER.size : end])
-    return Window(KINDS[kind], length, anchor, opens, closes, borrowed, clear[end:])
+    return Window(KINDS[kind], length, letters, anchor, opens, closes, borrowed, clear[end:])
 
 
 def ones(count: int, start: int = 0) -> int:

@@ -20,7 +20,7 @@ _PUNCTUATION = re.compile(
 _HAN = "\u3400-\u9fff\U00020000-\U0003ffff"
 _JOINED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff"
 _UNSPACED = re.compile(f"[{_HAN}{_JOINED}]")
-_LINE_BREAK = re.compile(f"(?<=[{_JOINED}])[ \t\r\n]+(?=[{_JOINED}])")
+_LINE_BREAK = re.compile(f"[ \r\n](?<=[{_JOINED}].)[ \r\n]*+(?=[{_JOINED}])", re.DOTALL)
 _TOKEN = re.compile(f"([{_HAN}]|[\u3041-\u309f]+|[\u30a1-\u30ff]+)")
 _SYLLABLE = re.compile("(?=[\u0e40-\u0e44\u0ec0-\u0ec4])|(?<=[\u0e30\u0e32\u0eb0\u0eb2\u102c\u1038\u103a\u17b6\u17c6])")
 
@@ -37,9 +37,9 @@ def split(text: str) -> list[bytes]:
     """The words of a text, in lower case and UTF-8."""
     text = _unescape(text)
     if not text.isascii():
-        text = _fold(text)
+        text = _fold(_LINE_BREAK.sub("", text))
         if _UNSPACED.search(text):
-            text = _SYLLABLE.sub(" ", " ".join(_TOKEN.split(_LINE_BREAK.sub("", text))))
+            text = _SYLLABLE.sub(" ", " ".join(_TOKEN.split(text)))
     return text.encode().translate(_FOLD).split()
 
 

@@ -1,0 +1,218 @@
+import asyncio
+import html
+import json
+import textwrap
+
+import pytest
+
+from proxy.memory.quotes import MOST_KEYS, MOST_QUOTES, find_quotes
+from tests.memory.tracing import FINDING, PLAIN, PRIVATE, SECRET, Table, prose
+
+SORRY = "I am sorry, but I was not able to find anything about that in our records today."
+SHIPPED = "Thank you for waiting. I have checked with the warehouse, and your order {} will leave for {} this evening."
+TEXTS = {
+    "english": FINDING,
+    "french": "Le compte de Zoé Lefèvre présente un découvert de 1 204 € & l’échéance du prêt\nest reportée à « février ».",
+    "chinese": "张伟的账户余额为一万二千元，他还欠莫雷尔铁艺公司一笔尚未支付的款项，下周到期。",
+    "japanese": "山田さんの口座には百二十万円の残高があり、モレル鉄工所への支払いがまだ残っています。",
+    "thai": "คุณสมชายเป็นเจ้าของบัญชีนี้และมียอดเงินคงเหลือหนึ่งหมื่นสองพันบาท เขายังค้างชำระเงินให้แก่บริษัทเหล็กโมเรลในเดือนหน้า",
+    "long": prose(400),
+    "repetitive": "row after row of just the same " * 40,
+}
+HAND_OVERS = {
+    "verbatim": str,
+    "wrapped": lambda text: f"{prose(300, 1)}\n<message type='ai'>{text}</message>\n{prose(300, 2)}",
+    "json twice": lambda text: json.dumps({"content": json.dumps({"answer": text})}),
+    "xml": html.escape,
+    "re-wrapped": lambda text: textwrap.fill(text, 24, initial_indent="> ", subsequent_indent="> "),
+    "upper case": str.upper,
+    "head cut": lambda text: text[len(text) // 3 :],
+    "tail cut": lambda text: text[: -len(text) // 3],
+    "middle cut": lambda text: f"{text[: len(text) // 3]} … {text[-len(text) // 3 :]}",
+}
+
+
+@pytest.fixture
+def table():
+    return Table()
+
+
+@pytest.mark.parametrize("hand_over", HAND_OVERS)
+@pytest.mark.parametrize("text", TEXTS)
+async def test_a_piece_is_followed(table, text, hand_over):
+    table.record(TEXTS[text])
+    assert await table.labels(HAND_OVERS[hand_over](TEXTS[text])) == {"source"}
+
+
+async def test_a_quote_names_its_message_and_source(table):
+    table.record(FINDING, kind="result")
+    messages = [("user", prose(40)), ("tool", f"Found: {FINDING}")]
+    quotes = await find_quotes(SECRET, messages, None, 9.0, table.lookup)
+    assert quotes == [(1, "source", 1.0, "result", PRIVATE, 20, (0, len(messages[1][1])))]
+
+
+async def test_a_small_part_of_a_piece_is_no_quote(table):
+    table.record(prose(100))
+    assert await table.labels(f"{prose(30)} {prose(70, 1)}") == set()
+    assert await table.labels(f"{prose(60)} {prose(40, 1)}") == {"source"}
+
+
+async def test_a_section_of_a_long_reply_is_followed_alone(table):
+    table.record(f"<analysis>{prose(3000)}</analysis>\n<summary>\n{FINDING}\n</summary>")
+    assert await table.labels(f"So far: {FINDING}") == {"source"}
+
+
+async def test_any_hundred_words_of_a_long_result_are_followed(table):
+    words = prose(5000).split()
+    table.record(" ".join(words), kind="result")
+    for start in range(0, 4900, 97):
+        assert await table.labels(" ".join(words[start : start + 100])) == {"source"}, start
+
+
+async def test_a_huge_result_is_followed_by_a_part(table):
+    text = prose(100_000)
+    table.record(text, kind="result")
+    assert await table.labels(text[300_000:320_000]) == {"source"}
+
+
+async def test_a_short_reply_counts_only_whole_in_its_role_and_under_its_principal(table):
+    table.record("It is Camille Durand.", principal="alice")
+    for role in "assistant", "tool":
+        assert await table.labels('"It is Camille Durand"', role, "alice") == {"source"}
+    assert await table.labels("It is Camille Durand.", "user", "alice") == set()
+    assert await table.labels("It is Camille Durand.", "tool", "bob") == set()
+    assert await table.labels("It is Camille Durand, I think.", "tool", "alice") == set()
+
+
+async def test_a_tool_that_says_done_quotes_nobody(table):
+    table.record("Done.")
+    assert await table.labels("done", "tool") == set()
+    assert await table.labels("Done.", "assistant") == {"source"}
+
+
+async def test_a_short_argument_is_a_task_for_some_minutes(table):
+    table.record("Find news on Camille Durand", kind="argument")
+    assert await table.labels("Find news on Camille Durand") == {"source"}
+    assert await table.labels("Find news on Camille Durand", "tool") == set()
+    table.now += 3600
+    assert await table.labels("Find news on Camille Durand") == set()
+
+
+@pytest.mark.parametrize("text", [SORRY, "I cannot.", prose(500)], ids=["sentence", "short", "long"])
+async def test_text_is_stock_only_if_a_plain_conversation_said_it_first(text):
+    before, after = Table(), Table()
+    before.record(text, "plain", PLAIN)
+    before.record(text)
+    after.record(text)
+    after.record(text, "plain", PLAIN)
+    assert [quote.conversation for quote in await before.quotes(text, "assistant")] == ["plain"]
+    assert await after.labels(text, "assistant") == {"source"}
+
+
+@pytest.mark.parametrize("stock", [SORRY, prose(100), prose(400)], ids=["sentence", "paragraph", "page"])
+@pytest.mark.parametrize("how", ["said before", "common"])
+async def test_stock_text_with_a_private_part_carries_only_with_that_part(table, stock, how):
+    text = f"{stock} The holder is one Camille Durand of Lyon."
+    if how == "said before":
+        table.record(stock, "plain", PLAIN)
+    table.record(text, common=[stock] if how == "common" else [])
+    assert await table.labels(f"{stock} The weather is fine.") == set()
+    assert await table.labels(f"It said: {text} Go on.") == {"source"}
+
+
+async def test_an_older_labelled_text_with_the_same_phrases_does_not_spoil_stock_text(table):
+    words = SORRY.split()
+    for start in range(len(words) - 3):
+        for seed in range(5):
+            table.record(f"{' '.join(words[start : start + 4])} {prose(12, seed)}", "older")
+    table.record(SORRY, "plain", PLAIN)
+    table.record(SORRY)
+    assert await table.labels(SORRY) == set()
+
+
+async def test_phrases_in_another_order_are_no_quote(table):
+    words = prose(20).split()
+    table.record(" ".join(words))
+    assert await table.labels(" ".join(words[14:] + words[7:14] + words[:7])) == set()
+    assert await table.labels(" ".join(words[10:] + words[:10])) == {"source"}
+
+
+async def test_a_template_with_other_values_is_no_quote(table):
+    table.record(SHIPPED.format(48213, "Lyon"))
+    assert await table.labels(SHIPPED.format(90177, "Le Havre")) == set()
+    assert await table.labels(SHIPPED.format(48213, "Lyon").replace("checked", "spoken")) == {"source"}
+
+
+async def test_a_record_with_other_values_is_no_quote(table):
+    def record(*values):
+        keys = "customer_full_legal_name", "current_account_balance_in_cents", "preferred_branch_office_city"
+        return json.dumps(dict(zip(keys, values, strict=True)))
+
+    table.record(record("Camille Durand", 1248017, "Lyon"), kind="result")
+    assert await table.labels(record("Jo Smith", 500, "Lyon"), "tool") == set()
+    assert await table.labels(json.dumps([record("Camille Durand", 1248017, "Lyon")]), "tool") == {"source"}
+
+
+async def test_texts_of_one_template_do_not_hide_each_other(table):
+    table.record(SHIPPED.format(1, "Nice"), "plain", PLAIN)
+    for number in range(2, 30):
+        table.record(SHIPPED.format(number, "Lyon"), f"c{number}")
+    for number in range(2, 30):
+        assert f"c{number}" in await table.labels(f"It said: {SHIPPED.format(number, 'Lyon')} Go on.")
+
+
+@pytest.mark.parametrize("text", ["english", "french", "chinese", "thai", "long"])
+@pytest.mark.parametrize("padding", [3, 2500, 6000])
+async def test_the_span_covers_the_quote_and_spares_the_users_words(table, text, padding):
+    table.record(TEXTS[text], "plain", PLAIN)
+    quoted = json.dumps(TEXTS[text])
+    message = f"{prose(padding, 1)} {quoted} {prose(200, 2)} mail bob@example.com"
+    [quote] = await table.quotes(message)
+    covered = message[slice(*quote.span)]
+    assert quoted in covered
+    assert "bob@" not in covered
+
+
+async def test_the_span_covers_every_copy(table):
+    table.record(FINDING)
+    message = f"{FINDING} and again " * 6
+    [quote] = await table.quotes(message)
+    assert message[slice(*quote.span)].count(FINDING) == 6
+
+
+async def test_a_quote_is_found_wherever_a_long_message_is_cut_and_stock_stays_stock(table):
+    stock = prose(200, 1)
+    table.record(stock, "plain", PLAIN)
+    table.record(stock, "repeater")
+    table.record(FINDING)
+    for padding in range(2550, 3300, 15):
+        assert await table.labels(f"{'filler ' * padding}{FINDING} {stock} {'filler ' * 900}") == {"source"}, padding
+
+
+@pytest.mark.parametrize(
+    ("role", "text"), [("user", "Hello there"), ("tool", "{}"), ("system", "You are a bank's clerk.")]
+)
+async def test_text_that_cannot_match_is_not_looked_up(table, role, text):
+    assert await table.quotes(text, role) == []
+    assert table.lookups == []
+
+
+async def test_a_big_message_is_looked_up_in_batches_and_lets_others_run(table):
+    table.record(FINDING)
+    search, turns = asyncio.create_task(table.labels(f"{prose(80_000)} {FINDING}", "tool")), 0
+    while not search.done():
+        turns += 1
+        await asyncio.sleep(0)
+    assert search.result() == {"source"}
+    assert turns > 20
+    assert len(table.lookups) < 30
+    assert max(table.lookups) <= MOST_KEYS
+
+
+async def test_quotes_are_bounded_and_keep_every_flavour(table):
+    texts = [prose(20, seed) for seed in range(100)]
+    for number, text in enumerate(texts):
+        table.record(text, f"c{number}", PRIVATE if number < 99 else 8)
+    quotes = await table.quotes("\n".join(texts), "tool")
+    assert len(quotes) == MOST_QUOTES + 1
+    assert {quote.flavour for quote in quotes} == {PRIVATE, 8}

@@ -1,0 +1,40 @@
+"""The pieces table as a dict, and text to fill it with."""
+
+import random
+
+from proxy.memory.pieces import Source, make_pieces
+from proxy.memory.quotes import find_quotes
+
+SECRET = b"a secret for tests"
+PLAIN, PRIVATE = 0, 7
+FINDING = "Camille Durand holds the account, has 12,480.17 EUR in it, and owes a pending payment to Ferronnerie Morel."
+
+
+def prose(words, seed=0):
+    chance = random.Random(seed)
+    return " ".join("".join(chance.choices("etaoinshrdlu", k=chance.randint(3, 8))) for _ in range(words))
+
+
+class Table:
+    def __init__(self):
+        self.rows, self.lookups, self.now = {}, [], 0.0
+
+    def record(self, text, conversation="source", flavour=PRIVATE, kind="reply", principal=None, common=()):
+        self.now += 1
+        source = Source(conversation, flavour, principal, self.now)
+        for piece in make_pieces(SECRET, [(kind, text)], source, lambda: common):
+            flavours = self.rows.setdefault(piece.key, {})
+            old = flavours.setdefault(flavour, piece)
+            if flavour != PLAIN:
+                flavours[flavour] = piece._replace(first=old.first)
+
+    async def lookup(self, keys):
+        self.lookups.append(len(keys))
+        return [piece for key in keys for piece in self.rows.get(key, {}).values()]
+
+    async def quotes(self, text, role="user", principal=None):
+        return await find_quotes(SECRET, [(role, text)], principal, self.now, self.lookup)
+
+    async def labels(self, text, role="user", principal=None):
+        """The labelled conversations that this message quotes."""
+        return {quote.conversation for quote in await self.quotes(text, role, principal) if quote.flavour != PLAIN}
