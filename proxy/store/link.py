@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from sqlalchemy import URL, ClauseElement, ColumnElement, NullPool, any_, bindparam, func, make_url, select
@@ -54,7 +54,9 @@ class Database:
 
     def failure(self, error: BaseException) -> StoreError:
         cause = getattr(error, "orig", None) or error
-        words = str(cause).partition("\n")[0] or ("no answer in time" if isinstance(cause, TimeoutError) else repr(cause))
+        words = str(cause).partition("\n")[0] or (
+            "no answer in time" if isinstance(cause, TimeoutError) else repr(cause)
+        )
         return StoreError(f"{self.name}: {words}")
 
     def _compile(self, statement: Statement) -> tuple[str, list[str], dict[str, Any]]:
@@ -110,13 +112,10 @@ class Link:
     async def run(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         try:
             driver = self._driver or await self._open()
-            found: list[Any]
             if self.database.file:
                 plain = [orjson.dumps(value).decode() if type(value) is list else value for value in values]
-                found = await driver.execute_fetchall(sql, plain)
-            else:
-                found = await driver.fetch(sql, *values)
-            return found
+                return cast(list[Any], await driver.execute_fetchall(sql, plain))
+            return cast(list[Any], await driver.fetch(sql, *values))
         except Exception as error:
             await self.close()
             raise self.database.failure(error) from error
@@ -134,11 +133,8 @@ class Link:
         """SQLite would go on writing to a file that was deleted or replaced; PostgreSQL may have been restarted."""
         if self._driver is None:
             return
-        if self.database.file:
-            stale = _inode(self.database.file) != self._inode
-        else:
-            stale = self._driver.is_closed()
-        if stale:
+        file = self.database.file
+        if _inode(file) != self._inode if file else self._driver.is_closed():
             await self.close()
 
     async def _open(self) -> Any:

@@ -30,7 +30,7 @@ class OutboundError(Exception):
 
 class Outbound:
     def __init__(self, ca_file: str | Path | None = None) -> None:
-        self._trust = _trusting(ca_file) if ca_file else None
+        self.trust = _trusting(ca_file) if ca_file else None
         self._proxies = getproxies_environment()
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
@@ -101,7 +101,7 @@ class Outbound:
         if self._session is None:
             # The limit is per host, so that a slow one starves no other. A POST is not retried, so a connection is
             # dropped before common servers drop it (gunicorn: 2 s).
-            pool = aiohttp.TCPConnector(limit=0, limit_per_host=256, keepalive_timeout=1.5, ssl=self._trust or True)
+            pool = aiohttp.TCPConnector(limit=0, limit_per_host=256, keepalive_timeout=1.5, ssl=self.trust or True)
             self._session = aiohttp.ClientSession(
                 connector=pool, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
             )

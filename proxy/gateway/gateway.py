@@ -1,0 +1,43 @@
+"""The agents' listener."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from proxy.gateway.callers import Doorman
+from proxy.gateway.upstream import Upstream
+from proxy.gateway.visit import Visit
+from proxy.turn.services import Services
+
+Health = Callable[[web.BaseRequest], Awaitable[web.Response]]
+VisitListener = Callable[[Visit, float], None]
+
+HEALTH_PATHS = ("/healthz", "/readyz")
+
+# aiohttp logs a malformed request with its bytes, and those can hold a key.
+SILENT = logging.Logger("ecluse.http", logging.CRITICAL + 1)
+
+
+class Gateway:
+    def __init__(self, services: Services, upstream: Upstream, health: Health) -> None:
+        self._services, self._upstream, self._health = services, upstream, health
+        self._setup, self._doorman = services.setup, Doorman(services.setup)
+        self.listeners: list[VisitListener] = []  # told of each visit that has ended, and how many seconds it took
+
+    def http_server(self) -> web.Server:
+        # A client that hangs up cancels its turn, which ends the provider's request and releases nothing.
+        return web.Server(self.handle, handler_cancellation=True, access_log=None, logger=SILENT, max_field_size=32768)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.method != "POST" and request.path in HEALTH_PATHS:
+            return await self._health(request)
+        if self._setup is not self._services.setup:
+            self._setup, self._doorman = self._services.setup, Doorman(self._services.setup)
+        started, visit = time.perf_counter(), Visit(self._services, self._doorman, self._upstream, request)
+        try:
+            return await visit.answer()
+        finally:
+            for listener in self.listeners:
+                listener(visit, time.perf_counter() - started)

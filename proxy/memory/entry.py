@@ -1,0 +1,144 @@
+"""A conversation under its lock: what one step may read of it, and write to it."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+
+from proxy.audit.records import Recorder
+from proxy.memory import counts
+from proxy.memory.conversation import Cause, Conversation, split_key
+from proxy.memory.history import SEEN_BYTES
+from proxy.memory.lessons import Lessons
+from proxy.memory.memory import Memory
+from proxy.memory.scopes import Scope, scope_family
+from proxy.store.ledger import Ledger
+from proxy.store.rows import Changes, Mark, Piece, decode, encode
+from rules.facts import Usage
+from rules.policy import Guard
+from rules.verdicts import Finding
+
+MOST_VISITS = 4  # two that still stand at a point make it ambiguous for good
+
+
+class Entry:
+    def __init__(
+        self, memory: Memory, conversation: Conversation, ledger: Ledger, changes: Changes, log: Recorder, now: float
+    ) -> None:
+        self.conversation, self.ledger, self.changes, self.log, self.now = conversation, ledger, changes, log, now
+        self._memory = memory
+        self._rulebook = memory.rulebooks[conversation.agent]
+        self._is_new = not conversation.touched
+        families = {scope: scope_family(scope, conversation.agent, conversation.principal) for scope in memory.scopes}
+        self._scopes = {scope: Scope.load(ledger, family) for scope, family in families.items() if family}
+        self._spread: set[str] = set()
+
+    def causes(self) -> dict[str, Cause]:
+        """Every label that holds here now, and why."""
+        covering = {
+            label: cause
+            for scope in self._scopes.values()
+            for label, cause in scope.covering(self.conversation, self.now)
+        }
+        return covering | {name: label["cause"] for name, label in self.conversation.labels.items()}
+
+    async def usage(self, guards: Iterable[Guard]) -> dict[str, Usage]:
+        keys, conversation = self._memory.keys, self.conversation
+        return {guard.name: await counts.usage(self.ledger, keys, guard, conversation, self.now) for guard in guards}
+
+    def catch_up(self) -> None:
+        """Take the labels of today's policy, and those of the same conversation under other agents."""
+        conversation, memory = self.conversation, self._memory
+        if conversation.policy != memory.policy:
+            for name, label in conversation.labels_owed(self._rulebook).items():
+                self.set_label(name, label["cause"], label["time"])
+        for agent, row in self.ledger.families.get(conversation.family, {}).items():
+            if agent != conversation.agent:
+                sibling = Conversation.from_row(row)
+                for name, label in memory.labels_of(sibling).items():
+                    if name not in conversation.labels and label["time"] > conversation.dismissed.get(name, 0):
+                        self.set_label(name, sibling.hand_on(label["cause"], "name"))
+
+    def apply(self, lessons: Lessons) -> None:
+        conversation = self.conversation
+        conversation.policy, conversation.cursor = self._memory.policy, lessons.cursor
+        self.remember(lessons.seen)
+        if lessons.borrowed:
+            conversation.borrow(lessons.borrowed)
+        if lessons.founders:
+            conversation.share_counts(lessons.founders, is_new=self._is_new)
+        for flag in lessons.flags:
+            self.changes.events.append(self.log.flag(conversation.name, *flag))
+        for tool, call_id in lessons.tools:
+            conversation.note_tool(tool, call_id, conversation.tick(self.now))
+        for label, cause, is_new in lessons.labels:
+            if label not in conversation.labels and (is_new or label not in conversation.dismissed):
+                self.set_label(label, cause)
+        for charge, call, time in lessons.charges:
+            guard = self._rulebook.guards[charge.guard]
+            rows = counts.charge_rows(self._memory.keys, guard, conversation, charge, call, time or self.now)
+            self.changes.charges += rows
+        self.keep_pieces(lessons.pieces)
+
+    def set_label(self, name: str, cause: Cause, time: float | None = None) -> None:
+        conversation = self.conversation
+        time = time or conversation.tick(self.now)
+        if name not in conversation.labels:
+            conversation.labels[name] = {"time": time, "cause": cause}
+            self.changes.events.append(self.log.label(conversation.name, name, cause))
+        for scope, expires in self._rulebook.reach(name) if self._scopes else ():
+            if scope in self._scopes:
+                handed_on = conversation.hand_on(cause, "scope", scope=scope)
+                self._scopes[scope].cover(name, conversation.key, handed_on, time, expires)
+                self._spread.add(scope)
+
+    def release(self, findings: Sequence[Finding], call_id: str, mark: int | None = None) -> bool:
+        """A call's tools go on record, set their labels and are counted. Says if its id now names the conversation."""
+        conversation, keys = self.conversation, self._memory.keys
+        origin = {"tools": [list(f.tool) for f in findings], "sets": [label for f in findings for label in f.sets]}
+        # If a later history shows this call, it must be counted under the same name.
+        is_named = mark is not None and self.claim(mark, encode(origin))
+        identity = call_id if is_named else secrets.token_hex(8)
+        for use, finding in enumerate(findings):
+            conversation.note_tool(finding.tool, call_id, conversation.tick(self.now))
+            for label in finding.sets:
+                self.set_label(label, conversation.call_cause(finding.tool, call_id))
+            for charge in finding.charges:
+                guard = self._rulebook.guards[charge.guard]
+                rows = counts.charge_rows(keys, guard, conversation, charge, f"{identity} {use} 0", self.now)
+                self.changes.charges += rows
+        return is_named
+
+    def claim(self, key: int, data: str = "{}") -> bool:
+        """Let an id name this conversation, and say if it is new. One that several were given names none."""
+        earlier = self.ledger.marks.get(key)
+        is_shared = earlier is not None and earlier.conversation != self.conversation.key
+        self.changes.marks.append(Mark(key, "" if is_shared else self.conversation.key, self.now, data))
+        return earlier is None
+
+    def stand_at(self, point: int) -> None:
+        """A request with no ids whose history has this key may continue the conversation."""
+        conversation, earlier = self.conversation, self.ledger.marks.get(point)
+        visits = [visit for visit in decode(earlier.data)["visits"] if visit[0] != conversation.key] if earlier else []
+        visits = [*visits[1 - MOST_VISITS :], [conversation.key, conversation.tick(self.now)]]
+        self.changes.marks.append(Mark(point, conversation.key, self.now, encode({"visits": visits})))
+        conversation.head = point
+
+    def remember(self, digests: bytes) -> None:
+        self.conversation.seen = (self.conversation.seen + digests)[-SEEN_BYTES:]
+
+    def keep_pieces(self, pieces: Sequence[Piece], flavour: int | None = None) -> None:
+        """They carry the labels set so far, and none set later."""
+        if pieces:
+            key, time = self.conversation.key, self.conversation.tick(self.now)
+            self.changes.pieces += [
+                Piece(piece.key, piece.flavour if flavour is None else flavour, key, time, time, piece.data)
+                for piece in pieces
+            ]
+
+    def save(self) -> None:
+        conversation = self.conversation
+        now = conversation.tick(self.now)
+        self.changes.conversations.append(conversation.to_row())
+        # Shared counts are kept with their founder, which must so outlast all who share them.
+        self.changes.touched += [(now, *split_key(key)) for key in conversation.tallies if key != conversation.key]
+        for scope in self._spread:
+            self._scopes[scope].save(self.changes, now)

@@ -1,0 +1,80 @@
+"""The pieces of a reply: its text and its calls' string arguments, which other conversations may be handed."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from proxy.memory.authors import common_text
+from proxy.memory.conversation import flavour_of
+from proxy.memory.effort import sized
+from proxy.memory.entry import Entry
+from proxy.memory.pieces import Kind, Source, make_pieces
+from proxy.memory.thread import Thread
+from proxy.store.rows import Piece
+from rules.attempts import Attempt
+
+SHORTEST = 4  # characters: four words of a script with no spaces
+MOST_STRINGS = 64  # of one call; the longest are kept
+
+
+class Handouts:
+    """Hashed with no lock held, and stamped with the conversation's labels in the step that releases them."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._thread = thread
+        self._rulebook = thread.memory.rulebooks[thread.caller.agent]
+        self._of_text: list[Piece] = []
+        self._of_calls: dict[int, list[Piece]] = {}
+
+    async def prepare(self, texts: Sequence[str], attempts: Sequence[Attempt]) -> None:
+        thread, rulebook = self._thread, self._rulebook
+        conversation = thread.conversation
+        carries = bool(conversation.labels or conversation.charged)
+        if not (
+            carries
+            or thread.memory.traces_all_arguments
+            or rulebook.counts_conversations
+            or any(rulebook.may_label(use.tool) for attempt in attempts for use in attempt.uses)
+        ):
+            attempts = ()
+        strings = {id(attempt): found for attempt in attempts if (found := _strings_of(attempt))}
+        if not strings and not any(texts):
+            return
+        common = cache(lambda: common_text(thread.history, conversation, thread.lessons, rulebook))
+
+        def pieces(kind: Kind, of: Sequence[str], flavour: int) -> list[Piece]:
+            source = Source(conversation.key, flavour, conversation.principal, 0.0)
+            return make_pieces(thread.memory.keys.secret, [(kind, text) for text in of if text], source, common)
+
+        def hash_all() -> None:
+            self._of_text = pieces("reply", texts, int(carries))
+            self._of_calls = {key: pieces("argument", found, 1) for key, found in strings.items()}
+
+        await sized(sum(map(len, texts)) + sum(len(attempt.call.arguments) for attempt in attempts), hash_all)
+
+    def keep_text(self, entry: Entry) -> None:
+        """Before the reply's calls set their labels: the model wrote it without their results."""
+        conversation = entry.conversation
+        entry.keep_pieces(self._of_text, flavour_of(conversation.labels, counted=conversation.charged))
+
+    def keep_arguments(self, entry: Entry, attempt: Attempt) -> None:
+        """A task carries the counts even while none is used, or each sub-agent would get the whole limit."""
+        if id(attempt) in self._of_calls:
+            flavour = flavour_of(entry.conversation.labels, counted=self._rulebook.counts_conversations)
+            if flavour or self._thread.memory.traces_all_arguments:
+                entry.keep_pieces(self._of_calls[id(attempt)], flavour)
+
+
+def _strings_of(attempt: Attempt) -> list[str]:
+    found = attempt.strings if attempt.is_program else _strings_in(attempt.uses[0].args)
+    return sorted({text for text in found if len(text) >= SHORTEST}, key=len, reverse=True)[:MOST_STRINGS]
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            waiting += value.values() if isinstance(value, dict) else value

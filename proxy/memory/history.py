@@ -1,0 +1,100 @@
+"""A request's history, hashed so that what is new in it can be told from what was read before."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from hashlib import sha256
+from typing import NamedTuple
+
+from proxy.dialects.neutral import Message
+from proxy.memory.conversation import Conversation
+from proxy.memory.keys import Keys, utf8
+from rules.calls import Call
+
+DIGEST_SIZE = 8
+SEEN_BYTES = 256 * DIGEST_SIZE
+
+
+class Unseen(NamedTuple):
+    indices: list[int]
+    surely_from: int = 0  # those before this one may only have slipped out of the conversation's memory
+
+
+def _fingerprints(messages: Sequence[Message]) -> list[str]:
+    """What every client echoes unchanged: not a call's arguments, nor the space around a reply."""
+    return [
+        f"{m.role}\0{m.answers}\0{m.text}\1"
+        if m.role != "assistant"
+        else f"\2{' '.join([c.id + c.tool.name for c in m.calls]) if m.calls else ''}\0{m.text.strip()}\1"
+        for m in messages
+    ]
+
+
+class History:
+    def __init__(self, keys: Keys, messages: list[Message]) -> None:
+        self.keys = keys
+        self.messages = messages
+        self._hashers = {0: sha256(keys.secret)}
+
+    def prefix(self, length: int, *more: Message) -> str:
+        """A digest of the first messages. Asked in rising order, these hash each byte once."""
+        hasher = self._hashers.get(length)
+        if hasher is None:
+            start = max(known for known in self._hashers if known < length)
+            hasher = self._hashers[length] = self._hashers[start].copy()
+            hasher.update(utf8("".join(_fingerprints(self.messages[start:length]))))
+        if more:
+            hasher = hasher.copy()
+            hasher.update(utf8("".join(_fingerprints(more))))
+        return hasher.hexdigest()[:32]
+
+    @property
+    def cursor(self) -> tuple[int, str]:
+        return len(self.messages), self.prefix(len(self.messages))
+
+    def digest(self, message: Message) -> bytes:
+        return self.keys.digest(_fingerprints([message])[0])
+
+    def unseen(self, conversation: Conversation) -> Unseen:
+        messages, seen = self.messages, conversation.seen
+        length, digest = conversation.cursor
+        if not length:
+            return Unseen(list(range(len(messages))))
+        if length <= len(messages) and self.prefix(length) == digest:
+            after = range(length, len(messages))
+            return Unseen([i for i in after if messages[i].role != "assistant" or self.digest(messages[i]) not in seen])
+        # The client trimmed, edited or branched the history, so each message is taken alone.
+        known = {seen[start : start + DIGEST_SIZE] for start in range(0, len(seen), DIGEST_SIZE)}
+        is_known = [self.keys.digest(fingerprint) in known for fingerprint in _fingerprints(messages)]
+        last_known = max((i for i, flag in enumerate(is_known) if flag), default=0)
+        return Unseen([i for i, flag in enumerate(is_known) if not flag], last_known if len(seen) >= SEEN_BYTES else 0)
+
+    def newest_first(self) -> Iterator[tuple[str, str]]:
+        """Every id in it: ("call", id) or ("ref", token)."""
+        for message in reversed(self.messages):
+            if message.answers:
+                yield "call", message.answers
+            elif message.role == "assistant":
+                for call in message.calls:
+                    yield "call", call.id
+                for ref in message.refs:
+                    yield "ref", ref
+
+    def last_reply(self) -> int | None:
+        return next((i for i in reversed(range(len(self.messages))) if self.messages[i].role == "assistant"), None)
+
+    def has_call(self, id: str) -> bool:
+        return id in self._calls_by_id
+
+    def call_answered_by(self, index: int) -> Call | None:
+        id, before = self.messages[index].answers, index - 1
+        while before > max(0, index - 256) and self.messages[before].role == "tool":
+            before -= 1
+        # Ids may repeat, or be missing, so the reply just before comes first.
+        for call in self.messages[before].calls if before >= 0 else ():
+            if call.id == id:
+                return call
+        return self._calls_by_id.get(id) if id else None
+
+    @cached_property
+    def _calls_by_id(self) -> dict[str, Call]:
+        return {call.id: call for message in self.messages for call in message.calls}

@@ -1,0 +1,111 @@
+"""Labels follow the data: what new messages take from the conversations whose ids or text they hold."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from proxy.memory.conversation import Conversation, flavour_of
+from proxy.memory.effort import sized
+from proxy.memory.history import History, Unseen
+from proxy.memory.ids import cores_in
+from proxy.memory.lessons import FoundLabel, Lessons
+from proxy.memory.memory import Memory
+from proxy.memory.quotes import Quote, find_quotes
+from proxy.memory.recognise import Recognition
+
+
+class Inheritance:
+    def __init__(self, memory: Memory, found: Recognition, history: History, unseen: Unseen, lessons: Lessons) -> None:
+        self._memory, self._found, self._history, self._unseen, self._lessons = memory, found, history, unseen, lessons
+        self._own = found.conversation
+        self.borrowed: dict[int, list[list[int]]] = {}  # by message: the spans that a model wrote
+
+    async def trace(self, now: float) -> None:
+        messages, indices = self._history.messages, self._unseen.indices
+        held, mentioned = self._ids_held(), await sized(sum(len(messages[i].text) for i in indices), self._ids_in_text)
+        marks = self._found.marks
+        if missing := (held.keys() | mentioned.keys()) - marks.keys():
+            marks |= await self._memory.store.marks(missing)
+        quotes = await self._quotes(now)
+
+        linked = {key: marks[key].conversation for key in (*mentioned, *held) if key in marks}
+        followed = self._found.followed.conversation if self._found.followed else ""
+        keys = {*linked.values(), *(quote.conversation for quote in quotes), followed} - {self._own.key, ""}
+        sources = await self._memory.conversations(keys) if keys else {}
+        sources.pop(self._own.key, None)
+
+        self._from_fork()
+        if followed in sources:
+            self._take(sources[followed], len(messages), "continuation", counts=True)
+        for key, conversation in linked.items():
+            for index in mentioned.get(key, ()):  # a transcript, which holds results as well as the model's words
+                self.borrowed[index] = [[0, len(messages[index].text)]]
+            if conversation in sources:
+                index = held[key] if key in held else mentioned[key][-1]
+                self._take(sources[conversation], index, "call_id", counts=True)
+        for quote in quotes:
+            self._from_quote(quote, sources.get(quote.conversation))
+
+    def _ids_held(self) -> dict[int, int]:
+        """The keys of the new messages' own ids, each with its message."""
+        held = {}
+        for index in self._unseen.indices:
+            message = self._history.messages[index]
+            ids = [("call", call.id) for call in message.calls] + [("ref", ref) for ref in message.refs]
+            for kind, token in [("call", message.answers)] if message.answers else ids:
+                if (key := self._memory.mark_of(kind, token)) is not None:
+                    held[key] = index
+            if message.by_reference:
+                held |= {self._memory.keys.number("ref", ref): index for ref in message.refs}
+        return held
+
+    def _ids_in_text(self) -> dict[int, list[int]]:
+        mentioned: dict[int, list[int]] = {}
+        for index in self._unseen.indices:
+            for core in cores_in(self._history.messages[index].text):
+                mentioned.setdefault(self._memory.keys.number("call", core), []).append(index)
+        return mentioned
+
+    async def _quotes(self, now: float) -> list[Quote]:
+        messages, memory = self._history.messages, self._memory
+        # The replies of a fork are known to be those of the point that it left from.
+        skipped = "assistant" if self._found.forked_from else None
+        indices = [i for i in self._unseen.indices if messages[i].text and messages[i].role != skipped]
+        if not indices:
+            return []
+        texts = [(messages[i].role, messages[i].text) for i in indices]
+        quotes = await find_quotes(memory.keys.secret, texts, self._own.principal, now, memory.store.pieces)
+        return [quote._replace(message=indices[quote.message]) for quote in quotes]
+
+    def _from_fork(self) -> None:
+        """If a conversation without some label reached this same point, nothing in the history needs that label."""
+        if not self._found.forked_from:
+            return
+        had = [self._memory.labels_of(source, before=time) for source, time in self._found.forked_from]
+        source = self._found.forked_from[-1][0]
+        self._lessons.borrowed |= source.borrowed
+        for name in set(had[0]).intersection(*had):
+            self._lessons.labels.append(FoundLabel(name, source.hand_on(had[-1][name]["cause"], "history"), True))
+
+    def _from_quote(self, quote: Quote, source: Conversation | None) -> None:
+        self.borrowed.setdefault(quote.message, []).append(list(quote.span))
+        if source is None:
+            return
+        labels: Iterable[str] = self._memory.labels_of(source, before=quote.time)
+        # Anyone may read the same record. That gives the labels of reading it, and no other tie to the first reader.
+        if quote.kind == "result":
+            labels = [name for name in labels if flavour_of([name]) & quote.flavour]
+        counts = quote.kind != "result" and bool(quote.flavour)
+        self._take(source, quote.message, "quote", counts=counts, only=labels, text=quote.kind, words=quote.words)
+
+    def _take(
+        self, source: Conversation, index: int, how: str, *, counts: bool, only: Iterable[str] | None = None, **hop: Any
+    ) -> None:
+        labels, own, lessons = self._memory.labels_of(source), self._own, self._lessons
+        if index < len(self._history.messages):
+            hop |= {"message": index + 1, "role": self._history.messages[index].role}
+        for name in labels if only is None else only:
+            if not any(known.label == name and known.is_new for known in lessons.labels):
+                cause = source.hand_on(labels[name]["cause"], how, **hop)
+                lessons.labels.append(FoundLabel(name, cause, index >= self._unseen.surely_from))
+        if counts and (source.agent, source.principal) == (own.agent, own.principal):
+            lessons.founders += [founder for founder in source.founders if founder not in lessons.founders]

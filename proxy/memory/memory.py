@@ -1,0 +1,60 @@
+"""The store as seen under one policy."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy.memory.conversation import Conversation, Label, split_key
+from proxy.memory.ids import core_of
+from proxy.memory.keys import Keys
+from proxy.store.store import Store
+from rules.rulebook import Rulebook
+
+
+@dataclass(slots=True)
+class Caller:
+    """Who sent a request, as far as they said."""
+
+    agent: str
+    principal: str | None = None
+    conversation: str | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
+
+    def owns(self, conversation: Conversation) -> bool:
+        return conversation.agent == self.agent and conversation.principal == self.principal
+
+
+class Memory:
+    def __init__(self, store: Store, policy: str, rulebooks: Mapping[str, Rulebook], in_flight: set[str]) -> None:
+        self.store = store
+        self.policy = policy
+        self.rulebooks = rulebooks
+        # Another agent's rules may read what this agent's conversations leave behind.
+        self.traces_all_arguments = any(rulebook.uses_from_user for rulebook in rulebooks.values())
+        self.scopes: set[str] = {label.scope for book in rulebooks.values() for label in book.labels} - {"conversation"}
+        self.in_flight = in_flight  # unnamed conversations with a request under way in this process
+        self._keys = Keys(store.hash_key)
+
+    @property
+    def keys(self) -> Keys:
+        if self._keys.secret != self.store.hash_key:  # a backup of another database was put in place
+            self._keys = Keys(self.store.hash_key)
+        return self._keys
+
+    def mark_of(self, kind: str, token: str) -> int | None:
+        """The key under which a call id or another reference is known; None if it is too plain to name anything."""
+        core = core_of(token)
+        return None if core is None else self.keys.number(kind, core if kind == "call" else token)
+
+    async def conversations(self, keys: Collection[str]) -> dict[str, Conversation]:
+        """These conversations, and the rest of their families."""
+        families = {split_key(key)[0] for key in keys if key}
+        rows = await self.store.families(families) if families else []
+        return {row.family + row.agent: Conversation.from_row(row) for row in rows}
+
+    def labels_of(self, conversation: Conversation, before: float = float("inf")) -> dict[str, Label]:
+        """What another conversation had at some time, by today's policy."""
+        labels = conversation.labels
+        if conversation.policy != self.policy and conversation.agent in self.rulebooks:
+            labels = labels | conversation.labels_owed(self.rulebooks[conversation.agent])
+        return {name: label for name, label in labels.items() if label["time"] < before}

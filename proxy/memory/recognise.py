@@ -1,0 +1,94 @@
+"""Which conversation is this? By its name, else by an id that the proxy released, else by its whole history."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+
+from proxy.dialects.neutral import BadRequest, Request
+from proxy.memory.conversation import Conversation
+from proxy.memory.history import History
+from proxy.memory.memory import Caller, Memory
+from proxy.store.rows import Mark, decode
+
+NEWEST_IDS = 3  # nearly always enough, so a long history costs no more look-ups than a short one
+
+
+@dataclass(slots=True)
+class Recognition:
+    conversation: Conversation
+    by_id: bool = False
+    claim: int | None = None  # known by its history alone: ours only while its head is still this
+    followed: Mark | None = None  # of the reply that the request continues on the provider's side
+    forked_from: list[tuple[Conversation, float]] = field(default_factory=list)  # with when each stood at that point
+    marks: dict[int, Mark] = field(default_factory=dict)
+
+
+def point_key(memory: Memory, caller: Caller, digest: str) -> int:
+    return memory.keys.number("point", caller.agent, caller.principal or "", digest)
+
+
+async def recognise(
+    memory: Memory, caller: Caller, request: Request, history: History, now: float, *, strict: bool
+) -> Recognition:
+    """With `strict`, a request that leans on a reply which the proxy never saw is refused."""
+    found = Recognition(Conversation.begin(caller.agent, caller.principal, now, caller.conversation))
+    stated = await _stated_ids(memory, request, found, strict=strict)
+    if caller.conversation:
+        named = found.conversation
+        found.conversation = (await memory.conversations([named.key])).get(named.key, named)
+        return found
+
+    ids = (key for kind, token in history.newest_first() if (key := memory.mark_of(kind, token)) is not None)
+    newest = [*stated[:1], *islice(ids, NEWEST_IDS), *stated[1:]]
+    own = await _first_own(memory, caller, newest, found) or await _first_own(memory, caller, list(ids), found)
+    if own:
+        found.conversation, found.by_id = own, True
+    else:
+        await _by_history(memory, caller, history, found)
+    return found
+
+
+async def _stated_ids(memory: Memory, request: Request, found: Recognition, *, strict: bool) -> list[int]:
+    """The ids by which the request names content that the provider keeps; that of the followed reply first."""
+    tokens = [*([request.follows] if request.follows else []), *reversed(request.references)]
+    if not tokens:
+        return []
+    keys = [memory.keys.number("ref", token) for token in tokens]
+    found.marks |= await memory.store.marks(set(keys))
+    for token, key in zip(tokens, keys, strict=True):
+        if strict and not (key in found.marks and found.marks[key].conversation):
+            raise BadRequest(
+                f"Ecluse has no record of {token[:100]!r}, so it cannot tell what that conversation has read. "
+                "Send the whole history instead."
+            )
+    found.followed = found.marks.get(keys[0]) if request.follows else None
+    return keys
+
+
+async def _first_own(memory: Memory, caller: Caller, keys: list[int], found: Recognition) -> Conversation | None:
+    if missing := set(keys) - found.marks.keys():
+        found.marks |= await memory.store.marks(missing)
+    named = [found.marks[key].conversation for key in keys if key in found.marks]
+    conversations = await memory.conversations(named)
+    return next(iter(_owned(caller, (conversations.get(key) for key in named))), None)
+
+
+async def _by_history(memory: Memory, caller: Caller, history: History, found: Recognition) -> None:
+    reply, messages = history.last_reply(), history.messages
+    ends_on = None if reply is None else point_key(memory, caller, history.prefix(reply, messages[reply]))
+    # A request that was cut short, while it waited for an approval say, left its own history as the head.
+    sent_again = point_key(memory, caller, "again" + history.cursor[1])
+    marks = await memory.store.marks([sent_again] if ends_on is None else [sent_again, ends_on])
+    visits = {key: decode(mark.data)["visits"] for key, mark in marks.items()}
+    conversations = await memory.conversations([key for visited in visits.values() for key, _ in visited])
+    for point in sent_again, ends_on:
+        visitors = _owned(caller, (conversations.get(key) for key, _ in visits.get(point or 0, ())))
+        waiting = [visitor for visitor in visitors if visitor.head == point]
+        if len(waiting) == 1 and waiting[0].key not in memory.in_flight:
+            found.conversation, found.claim = waiting[0], point
+            return
+    found.forked_from = [(conversations[key], at) for key, at in visits.get(ends_on or 0, ()) if key in conversations]
+
+
+def _owned(caller: Caller, conversations: Iterable[Conversation | None]) -> list[Conversation]:
+    return [conversation for conversation in conversations if conversation and caller.owns(conversation)]

@@ -1,0 +1,46 @@
+"""Settling an approval from outside its request. The first answer wins, from whichever process."""
+
+import time
+from typing import Literal, NamedTuple
+
+from proxy.audit.redaction import Redactor
+from proxy.memory.conversation import split_key
+from proxy.store.ledger import Ledger
+from proxy.store.rows import Changes
+from proxy.store.store import Store
+from proxy.turn.approvals.rows import record_of, settled
+
+Result = Literal["answered", "already_settled", "not_found"]
+
+
+class Answer(NamedTuple):
+    decision: Literal["allow", "deny"]
+    by: str
+    scope: Literal["call", "conversation"] = "call"
+    note: str | None = None
+
+
+async def settle(store: Store, redactor: Redactor, id: str, answer: Answer | None) -> Result:
+    """An approval whose time is up expires, whatever the answer. With no answer, nothing else happens."""
+    found = await store.approval(id) if id.isascii() and id.isprintable() else None
+    if found is None:
+        return "not_found"
+
+    async def step(ledger: Ledger, changes: Changes) -> Result:
+        now = time.time()
+        approval = next(iter(await ledger.approvals([id])), None)
+        if approval is None or approval.state != "open":
+            return "already_settled" if approval else "not_found"
+        if now >= approval.expires:
+            approval = settled(approval, "expired", now)._replace(spent=True)
+        elif answer is None:
+            return "already_settled"
+        else:
+            allowed = answer.decision == "allow"
+            given = {"by": answer.by, "note": answer.note, "scope": answer.scope if allowed else "call"}
+            approval = settled(approval, "approved" if allowed else "rejected", now, **given)
+        changes.approvals.append(approval)
+        changes.events.append(record_of(approval, redactor))
+        return "already_settled" if approval.state == "expired" else "answered"
+
+    return await store.atomically(step, locks=[split_key(found.conversation)[0]])

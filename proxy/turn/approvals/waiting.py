@@ -1,0 +1,56 @@
+"""Where held requests wait. An answer may come from any process, so one task polls the store for all of them."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+
+from proxy.store.errors import StoreError
+from proxy.store.store import Store
+
+POLL = 0.1
+
+
+class WaitingRoom:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: dict[str, set[asyncio.Event]] = {}
+        self._poller: asyncio.Task[None] | None = None
+        self.is_closed = False
+
+    async def wait(self, ids: Collection[str], seconds: float) -> None:
+        """Until one of these approvals is no longer open, or the time is up."""
+        if self.is_closed:
+            return
+        woken = asyncio.Event()
+        for id in ids:
+            self._waiting.setdefault(id, set()).add(woken)
+        if self._poller is None:
+            self._poller = asyncio.create_task(self._poll())
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await woken.wait()
+        finally:
+            for id in set(ids):
+                self._waiting[id].discard(woken)
+                if not self._waiting[id]:
+                    del self._waiting[id]
+
+    def close(self) -> None:
+        """The server is stopping: every wait ends now, and the model reads that approval is pending."""
+        self.is_closed = True
+        self._wake(list(self._waiting))
+
+    async def _poll(self) -> None:
+        try:
+            while self._waiting and not self.is_closed:
+                with contextlib.suppress(StoreError):  # the store may be back before the wait is over
+                    self._wake(await self._store.settled_among(list(self._waiting)))
+                await asyncio.sleep(POLL)
+        finally:
+            self._poller = None
+
+    def _wake(self, ids: Collection[str]) -> None:
+        for id in ids:
+            for woken in self._waiting.get(id, ()):
+                woken.set()

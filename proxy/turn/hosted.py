@@ -1,0 +1,80 @@
+"""Hosted tools. The provider runs them before any reply exists, so they are judged in the request."""
+
+from dataclasses import replace
+
+from proxy.dialects.neutral import BadRequest, Exchange, Hosted
+from proxy.memory.entry import Entry
+from proxy.turn.cases import Case
+from proxy.turn.court import Court
+from rules.attempts import read
+from rules.facts import Facts
+from rules.judge import effects, judge
+from rules.verdicts import Objection
+
+
+async def police_hosted_tools(court: Court, exchange: Exchange) -> None:
+    """Take out of the request each one that would be refused, asked about or counted. The others set their labels."""
+    offers = exchange.request.hosted
+    cases = [Case(read(court.rulebook, offer.call, None), "", "") for offer in offers]
+    facts = await court.facts([case.attempt for case in cases], court.thread.lessons)
+
+    async def judge_and_record(entry: Entry) -> Case | None:
+        unanswered = _judge_together(court, cases, replace(facts, labels=frozenset(entry.causes())))
+        if unanswered is None:
+            _record(court, entry, cases, is_sent=_stuck(offers, cases) is None)
+        return unanswered
+
+    while case := await court.thread.step(judge_and_record, marks=court.thread.pause_marks()):
+        await court.consult(case)
+    if stuck := _stuck(offers, cases):
+        tool = stuck.attempt.call.tool
+        raise BadRequest(f"This request always runs {tool}, which Ecluse's policy refuses here: {stuck.refusal}", 403)
+    if refused := [offer for offer, case in zip(offers, cases, strict=True) if case.refusal is not None]:
+        exchange.withdraw(refused)
+
+
+def _judge_together(court: Court, cases: list[Case], facts: Facts) -> Case | None:
+    """The provider may run them in any order, so each sees the labels of all the others that stay."""
+    sets = {id(case): effects(court.rulebook, case.attempt, facts)[0].sets for case in cases}
+    for case in cases:
+        others = [labels for key, labels in sets.items() if key != id(case)]
+        case.verdict = judge(
+            court.rulebook, case.attempt, replace(facts, labels=facts.labels.union(*others)), case.answers
+        )
+        if case.verdict.questions:
+            return case
+        case.refusal = _refusal(court, case) if court.enforcing else None
+        if case.refusal is not None:
+            del sets[id(case)]
+    return None
+
+
+def _refusal(court: Court, case: Case) -> str | None:
+    if case.verdict.decision != "allow":
+        return case.verdict.reason
+    finding = case.verdict.findings[0]
+    for charge in finding.charges:
+        if court.rulebook.guards[charge.guard].mode == "enforce":
+            reason = f"{finding.tool} is under a limit, and the provider's own calls cannot be counted."
+            finding.objections = (Objection(charge.guard, "deny", reason), *finding.objections)
+            return reason
+    return None
+
+
+def _stuck(offers: list[Hosted], cases: list[Case]) -> Case | None:
+    refused = (case for offer, case in zip(offers, cases, strict=True) if case.refusal and not offer.removable)
+    return next(refused, None)
+
+
+def _record(court: Court, entry: Entry, cases: list[Case], *, is_sent: bool) -> None:
+    had = set(entry.conversation.labels)
+    for case in cases:
+        finding = case.verdict.findings[0]
+        stays = is_sent and case.refusal is None
+        # An offer stands in every request, so one that nothing objects to is logged the first time only.
+        if finding.objections or (stays and not entry.conversation.has_used(finding.tool)):
+            court.record(entry, case)
+        if stays:
+            entry.release([replace(finding, charges=())], "")
+    if had != entry.conversation.labels.keys():
+        court.thread.pause(entry)

@@ -1,0 +1,22 @@
+"""What the turns of one process share."""
+
+from proxy.memory.memory import Memory
+from proxy.store.store import Store
+from proxy.turn.approvals.waiting import WaitingRoom
+from proxy.turn.catalogue import Catalogue
+from proxy.turn.setup import Setup
+
+
+class Services:
+    def __init__(self, store: Store, setup: Setup) -> None:
+        self.store = store
+        self.waiting_room = WaitingRoom(store)
+        self.catalogue = Catalogue()
+        self.setup = setup  # for requests that begin from now on: a reload replaces it
+        self._in_flight: set[str] = set()
+        self._memory: Memory | None = None
+
+    def memory(self, setup: Setup) -> Memory:
+        if self._memory is None or self._memory.rulebooks is not setup.rulebooks:
+            self._memory = Memory(self.store, setup.config.hash, setup.rulebooks, self._in_flight)
+        return self._memory

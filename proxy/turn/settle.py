@@ -1,0 +1,177 @@
+"""Settling one reply: judge its calls and record the result in one atomic step.
+
+Hooks and people are waited for outside the lock, and the whole reply is then judged again.
+"""
+
+from dataclasses import replace
+from enum import Enum, auto
+
+from proxy.dialects.neutral import BadReply, Exchange, Outcome, Reply, Ruling
+from proxy.memory import counts, ids
+from proxy.memory.effort import LARGE, sized
+from proxy.memory.entry import Entry
+from proxy.memory.handouts import Handouts
+from proxy.turn.approvals.desk import Desk
+from proxy.turn.cases import Case, judge_in_order
+from proxy.turn.court import Court
+from proxy.turn.services import Services
+from rules.attempts import read
+from rules.facts import Facts
+
+
+class Next(Enum):
+    RELEASE = auto()
+    ASK_AGAIN = auto()
+    HOLD = auto()
+
+
+class Settlement:
+    def __init__(self, services: Services, court: Court, desk: Desk, exchange: Exchange, reply: Reply) -> None:
+        self._services, self._court, self._desk, self._exchange, self._reply = services, court, desk, exchange, reply
+        self._thread = court.thread
+        self._handouts = Handouts(court.thread)
+        self._choices: list[list[Case]] = []
+        self._cases: list[Case] = []
+        self._keys: dict[str, int | None] = {}  # of the ids that the client would get
+        self._if_all_pass: tuple[list[list[Ruling]], Outcome]
+
+    @property
+    def rulings(self) -> list[list[Ruling]]:
+        return [[case.ruling for case in choice] for choice in self._choices]
+
+    async def settle(self, *, may_ask_again: bool) -> Next:
+        """Returns once the rulings are on record."""
+        court, thread = self._court, self._thread
+        size = await self._read_calls()
+        attempts = [case.attempt for case in self._cases]
+        self._if_all_pass = self.rulings, self._exchange.outcome(self.rulings)
+        await self._handouts.prepare([echo.message.text for echo in self._if_all_pass[1].echoes], attempts)
+        limits = {guard.name: guard for attempt in attempts for guard in court.rulebook.needs(attempt).limits}
+        marks = [*thread.reply_marks(self._if_all_pass[1]), *filter(None, self._keys.values())]
+        marks += thread.pause_marks() if attempts else ()
+        locks = [counts.lock_of(guard) for guard in limits.values()]
+        facts = await court.facts(attempts, thread.lessons)
+
+        async def judge_and_record(entry: Entry) -> Next | Case:
+            facts.now, facts.labels = entry.now, frozenset(entry.causes())
+            facts.usage = await entry.usage(limits.values()) if limits else {}
+            return await self._judge(entry, facts) or self._record(entry, may_ask_again=may_ask_again)
+
+        while True:
+            await self._rehearse(facts, size)
+            result = await thread.step(judge_and_record, marks=marks, locks=locks)
+            if isinstance(result, Case):
+                await court.consult(result)
+            elif result is Next.HOLD:
+                await self._desk.wait(self._cases)
+                facts = await court.facts(attempts, thread.lessons)  # the data may have changed meanwhile
+            else:
+                return result
+
+    async def _read_calls(self) -> int:
+        reply, court, declared = self._reply, self._court, self._exchange.request.tools
+        if reply.unjudged and court.enforcing:
+            raise BadReply(f"its reply holds {reply.unjudged}, which could be a call and cannot be judged")
+        calls = [call for choice in reply.choices for call in choice]
+        if len(calls) > court.setup.bounds.calls_per_reply:
+            raise BadReply(f"its reply holds {len(calls)} calls, more than [limits] calls_per_reply")
+        size = sum([len(call.arguments) for call in calls])
+
+        def read_all() -> list[list[Case]]:
+            return [[Case(read(court.rulebook, c, declared), c.id, c.id) for c in choice] for choice in reply.choices]
+
+        self._choices = await sized(size, read_all)
+        self._cases = [case for choice in self._choices for case in choice]
+        for choice in self._choices:
+            self._give_ids(choice)
+        return size
+
+    def _give_ids(self, choice: list[Case]) -> None:
+        """An id must name this conversation alone. The provider keeps its own, unless missing or doubled."""
+        memory, upstream_ids = self._thread.memory, set()
+        for case in choice:
+            id = case.upstream_id
+            key = memory.mark_of("call", id) if ids.core_of(id, case.attempt.call.tool.name) else None
+            if self._court.enforcing and (
+                key is None or key in self._keys.values() or self._thread.history.has_call(id)
+            ):
+                case.client_id = ids.mint()
+                key = memory.mark_of("call", case.client_id)
+                if id in ("", "null") or id in upstream_ids:
+                    case.upstream_id = case.client_id
+            self._keys[case.client_id] = key
+            upstream_ids.add(id)
+
+    async def _rehearse(self, facts: Facts, size: int) -> None:
+        """Do what is slow before the lock is taken: ask the guards' hooks, and judge large inputs in a thread."""
+        court = self._court
+        if any(court.rulebook.needs(case.attempt).provenance for case in self._cases):
+            size += sum([len(message.text) for message in self._thread.history.messages])
+        if size < LARGE and not any(self._has_hook(case) for case in self._cases):
+            return
+
+        def judge_all() -> Case | None:
+            unanswered = judge_in_order(court.rulebook, self._cases, replace(facts), self._refusal_by_rules)
+            for case in self._cases:
+                for finding in case.verdict.findings:
+                    court.log.masked(finding.args)
+            return unanswered
+
+        while case := await sized(size, judge_all):
+            await court.consult(case)
+
+    def _has_hook(self, case: Case) -> bool:
+        for_tool = self._court.rulebook.for_tool
+        return any(rule.guard.hook for use in case.attempt.uses for rule in for_tool(use.tool).guards)
+
+    async def _judge(self, entry: Entry, facts: Facts) -> Case | None:
+        court, desk = self._court, self._desk
+        for case in self._cases:
+            if court.enforcing and self._keys.get(case.client_id) in entry.ledger.marks:  # released before
+                case.client_id = ids.mint()
+            case.approval = None
+        unanswered = judge_in_order(court.rulebook, self._cases, facts, self._refusal_by_rules)
+        if court.enforcing and any(case.verdict.decision == "ask" for case in self._cases):
+            await desk.open(entry)
+            return judge_in_order(court.rulebook, self._cases, facts, desk.refusal_of)
+        return unanswered
+
+    def _refusal_by_rules(self, case: Case) -> str | None:
+        return case.verdict.reason if self._court.enforcing and case.verdict.decision != "allow" else None
+
+    def _record(self, entry: Entry, *, may_ask_again: bool) -> Next:
+        cases, court = self._cases, self._court
+        entry.changes.tools += self._services.catalogue.news(self._thread.caller.agent, self._exchange.request)
+        is_held = self._desk.record(entry, cases)
+        if is_held:
+            self._thread.pause(entry)
+            return Next.HOLD
+        if may_ask_again and len(self._choices) == 1 and cases and all(case.refusal is not None for case in cases):
+            for case in cases:
+                court.record(entry, case)
+            return Next.ASK_AGAIN
+        self._record_release(entry)
+        return Next.RELEASE
+
+    def _record_release(self, entry: Entry) -> None:
+        rulings, handouts = self.rulings, self._handouts
+        outcome = self._if_all_pass[1] if rulings == self._if_all_pass[0] else self._exchange.outcome(rulings)
+        echoed = {call.id for echo in outcome.echoes for call in echo.message.calls}  # a legacy call shows no id
+        is_named = False
+        handouts.keep_text(entry)
+        for case in self._cases:
+            self._court.record(entry, case)
+            if case.refusal is not None:
+                continue
+            # A direct call's arguments were written before its result; a program may put what it reads into its own.
+            if not case.attempt.is_program:
+                handouts.keep_arguments(entry, case.attempt)
+            id = case.client_id
+            key = self._keys[id] if id in self._keys else self._thread.memory.mark_of("call", id)
+            is_named |= entry.release(case.verdict.findings, id, key if id in echoed else None)
+            if case.attempt.is_program:
+                handouts.keep_arguments(entry, case.attempt)
+        if self._reply.unjudged:
+            problem = f"Released without a verdict, in observe mode: {self._reply.unjudged}"
+            entry.changes.events.append(self._court.log.error(entry.conversation.name, problem))
+        self._thread.finish(entry, outcome, named_by_call=is_named)

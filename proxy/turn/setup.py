@@ -1,0 +1,46 @@
+"""All that one reading of the configuration yields. A request keeps the setup that it began with."""
+
+from proxy.audit.redaction import BUILT_IN, Redactor
+from proxy.config.functions import load_function
+from proxy.config.load import Config
+from proxy.config.secrets import Secrets
+from proxy.dialects.neutral import Bounds
+from proxy.turn.data import DataSources
+from proxy.turn.hooks import Hooks
+from proxy.turn.outbound import Outbound
+from rules.rulebook import Rulebook
+
+
+class Setup:
+    def __init__(self, config: Config, secrets: Secrets, outbound: Outbound) -> None:
+        """Loads the hooks and the data files. Raises ConfigError."""
+        self.config, self.settings, self.secrets = config, config.settings, secrets
+        self.bounds = Bounds(self.settings.limits.nesting, self.settings.limits.calls_per_reply)
+        self.rulebooks = rulebooks_of(config)
+        self.redactor = redactor_of(config)
+        self.hooks = Hooks(config, secrets, outbound)
+        self.data = DataSources(config, secrets, outbound)
+
+
+def rulebooks_of(config: Config) -> dict[str, Rulebook]:
+    settings = config.settings
+    return {
+        name: Rulebook(
+            settings,
+            name,
+            unlisted=agent.unlisted,
+            validate=agent.validate_arguments,
+            nesting=settings.limits.nesting,
+            argument_bytes=settings.limits.argument_bytes,
+        )
+        for name, agent in settings.agents.items()
+    }
+
+
+def redactor_of(config: Config) -> Redactor:
+    redaction = config.settings.redaction
+    policies = [
+        name if name in BUILT_IN else load_function(config, name, ("redaction", "policies", index))
+        for index, name in enumerate(redaction.policies)
+    ]
+    return Redactor(policies, redaction.patterns)

@@ -1,0 +1,123 @@
+"""One turn, for every dialect, streamed or not. It knows nothing of HTTP.
+
+client -> recognise -> learn -> splice -> provider --- text, at once ---------------------> client
+                                           ^  |
+                                           |  +- calls, whole -> judge -> record -> release -> client
+                                           +-- all refused: add their results --+
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from proxy.audit.records import Recorder
+from proxy.dialects.neutral import Exchange, Reply
+from proxy.memory.memory import Caller
+from proxy.memory.thread import Thread
+from proxy.store.errors import StoreError
+from proxy.turn.approvals.desk import Desk
+from proxy.turn.court import Court
+from proxy.turn.hosted import police_hosted_tools
+from proxy.turn.receive import Receiver
+from proxy.turn.services import Services
+from proxy.turn.settle import Next, Settlement
+from proxy.turn.setup import Setup
+
+Sink = Callable[[bytes], Awaitable[None]]
+
+
+class Provider(Protocol):
+    async def ask(self, body: bytes, receive: Sink) -> None:
+        """Send a request, and hand over the bytes of a successful reply as they come. Anything else raises."""
+
+
+class Turn:
+    def __init__(
+        self, services: Services, setup: Setup, caller: Caller, exchange: Exchange, provider: Provider, client: Sink
+    ) -> None:
+        self._services, self._caller, self._exchange = services, caller, exchange
+        self._provider, self._client = provider, client
+        self._setup = setup
+        self._memory = services.memory(setup)
+        self._agent = self._setup.settings.agents[caller.agent]
+        self._thread: Thread | None = None
+        self.log = Recorder(self._setup.redactor, self._memory.policy, caller.agent, caller.principal, _request_id())
+        self.hidden_rounds = 0
+        self.hidden_tokens = 0
+        self.waited = 0.0  # seconds spent on the provider, the client and approvals: not the proxy's own
+
+    @property
+    def conversation(self) -> str | None:
+        return self._thread.conversation.name if self._thread else self._caller.conversation
+
+    async def run(self) -> bytes:
+        """The rest of the reply, which is on record by now. Cancel it when the client goes."""
+        thread = await self._recognise()
+        court = Court(self._setup, thread, self._exchange.request.model, self.log)
+        learning = asyncio.create_task(thread.learn(court.facts))  # while the provider thinks
+        try:
+            await thread.splice(self._exchange)
+            if self._exchange.request.hosted:
+                await learning
+                await police_hosted_tools(court, self._exchange)
+            return await self._rounds(court, learning)
+        except Exception:
+            with contextlib.suppress(StoreError):  # what the request showed is kept, whatever became of the reply
+                await learning
+            raise
+        finally:
+            learning.cancel()
+            thread.let_go()
+
+    async def foresee(self) -> bytes:
+        """The request as the provider would get it, for counting its tokens. Nothing is recorded."""
+        thread = await self._recognise()
+        thread.let_go()
+        await thread.splice(self._exchange)
+        return self._exchange.body()
+
+    async def _recognise(self) -> Thread:
+        strict = self._agent.mode == "enforce"
+        self._thread = await Thread.take_up(self._memory, self._caller, self._exchange, self.log, strict=strict)
+        return self._thread
+
+    async def _rounds(self, court: Court, learning: Awaitable[None]) -> bytes:
+        exchange, desk = self._exchange, Desk(court, self._services.waiting_room)
+        while True:
+            reply = await self._ask()
+            await learning
+            settlement = Settlement(self._services, court, desk, exchange, reply)
+            if await settlement.settle(may_ask_again=self.hidden_rounds < self._agent.max_reasks) is Next.RELEASE:
+                self.waited += desk.waited
+                return exchange.release(settlement.rulings)
+            exchange.ask_again(settlement.rulings[0])
+            self.hidden_rounds += 1
+            self.hidden_tokens += reply.tokens
+
+    async def _ask(self) -> Reply:
+        receiver = Receiver(self._exchange, self._setup.settings.limits.body_bytes)
+
+        async def receive(data: bytes) -> None:
+            arrived = time.perf_counter()
+            text = receiver.feed(data)
+            self.waited -= time.perf_counter() - arrived
+            if text:
+                await self._client(text)
+
+        body, started = self._exchange.body(), time.perf_counter()
+        try:
+            await self._provider.ask(body, receive)
+        finally:
+            self.waited += time.perf_counter() - started
+        reply, text = receiver.close()
+        if text:
+            await self._client(text)
+        return reply
+
+
+def _request_id() -> str:
+    """It begins with the time, so the log's index of requests grows at one end."""
+    return f"r-{time.time_ns() // 1_000_000:011x}{os.urandom(4).hex()}"
