@@ -1,0 +1,1 @@
+"""What the proxy costs, beside no proxy, a bare relay and LiteLLM: `python -m benchmarks.speed`."""
