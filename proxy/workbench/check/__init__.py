@@ -1,0 +1,1 @@
+"""What a valid policy may still get wrong."""
