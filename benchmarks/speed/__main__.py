@@ -1,0 +1,47 @@
+import argparse
+import asyncio
+import os
+import platform
+import resource
+import sqlite3
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.speed import growth, servers
+from benchmarks.speed.chart import chart
+from benchmarks.speed.compare import compare, tables
+
+PARTS = ("compare", "footprint", "history", "turns", "store", "time", "deployment")
+
+
+async def run(options: argparse.Namespace) -> None:
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("ecluse", "aiohttp", "uvloop"))
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {libraries}")
+    if "compare" in options.only:
+        results = await compare(options.seconds, with_litellm=not options.no_litellm)
+        print(*tables(results), sep="\n", flush=True)
+        if options.chart:
+            options.chart.write_text(chart(results), encoding="utf-8")
+    with servers.provider() as provider:
+        parts = {
+            "footprint": growth.footprint(provider.url),
+            "history": growth.by_history(provider.url),
+            "turns": growth.by_turns(provider.url),
+            "store": growth.by_store(provider.url),
+            "time": growth.by_time(provider.url),
+            "deployment": growth.by_deployment(provider.url, options.postgres),
+        }
+        print("\n| Measure | Result |\n|---|---|")
+        for name in filter(options.only.__contains__, parts):
+            async for line in parts[name]:
+                print(line, flush=True)
+
+
+parser = argparse.ArgumentParser("python -m benchmarks.speed", description="What the proxy costs. Prints Markdown.")
+parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--seconds", type=float, default=1.0, help="the least time of each run in the comparison")
+parser.add_argument("--no-litellm", action="store_true", help=f"leave out LiteLLM {servers.LITELLM}")
+parser.add_argument("--postgres", metavar="URL", help="an empty PostgreSQL database to measure on too")
+parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+resource.setrlimit(resource.RLIMIT_NOFILE, (min(8192, most := resource.getrlimit(resource.RLIMIT_NOFILE)[1]), most))
+asyncio.run(run(parser.parse_args()))
