@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -29,6 +30,31 @@ def fail(message: str, status: int = FAILED) -> NoReturn:
 
 def echo_json(value: Any) -> None:
     click.echo(json.dumps(value))  # ASCII, so that nothing in it can steer a terminal
+
+
+def operator_name() -> str:
+    """Who is at the command line, for the record."""
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+def inform(message: str) -> None:
+    """For the person, and not for whatever reads the output."""
+    click.echo(message, err=True)
+
+
+@contextlib.contextmanager
+def while_read() -> Iterator[None]:
+    """For a command that only prints: a reader that has had enough, such as `head`, is no failure."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
 
 
 @contextlib.contextmanager

@@ -1,19 +1,85 @@
+import contextlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
 import click
 
-from proxy.cli.common import config_option, echo_json, json_option, load_config, on_store
+from proxy.cli.common import config_option, inform, json_option, load_config, on_store, reported, while_read
+from proxy.cli.since import Since
+
+if TYPE_CHECKING:
+    from proxy.store.log import Filter
+    from proxy.store.store import Store
+
+Printer = Callable[[Mapping[str, Any]], None]
+
+KINDS = ("call", "label", "flag", "approval", "error", "unlabel", "erasure")
+
+NO_DATABASE = "Nothing is logged yet. Start `ecluse serve`, and give your agent the base URL that it prints."
+EMPTY = "Nothing is logged yet: no tool call has come through. Does your agent use the base URL that `serve` prints?"
+NO_MATCH = "No record matches. Names are matched whole, and case matters."
 
 
 @click.command("logs")
-@config_option
-@click.option("--agent")
-@click.option("--decision")
+@click.option("--agent", metavar="NAME", help="Only this agent's records.")
+@click.option("--conversation", metavar="NAME", help="Only this conversation's.")
+@click.option("--principal", metavar="NAME", help="Only this end user's.")
+@click.option("--request", metavar="ID", help="Only this request's, as in the x-ecluse-request header.")
+@click.option("--tool", metavar="NAME", help="Only those about this tool.")
+@click.option("--decision", type=click.Choice(["allow", "ask", "deny"]), help="Only calls so decided.")
+@click.option("--rule", metavar="NAME", help="Only calls that this rule decided.")
+@click.option("--kind", type=click.Choice(KINDS), help="Only this kind of record.")
+@click.option("--since", type=Since(), help='A duration ("15m", "2d"), a date, or a time ("2026-03-01 14:30").')
+@click.option("--limit", "-n", type=click.IntRange(0), metavar="N", help="Only the last N.")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing records as they come, until Ctrl-C.")
 @json_option
-def command(config_path, as_json, **filters) -> None:
+@config_option
+def command(config_path: str | None, as_json: bool, limit: int | None, follow: bool, **filters: Any) -> None:
     """Print the audit log, oldest first."""
-    from proxy.store import log
+    from proxy.store.log import Filter
 
-    async def work(store):
-        async for logged in log.every(store, log.Filter(**filters)):
-            echo_json(logged.record)
+    config, wanted = load_config(config_path), Filter(**filters)
+    with while_read():
+        if follow:
+            import asyncio
 
-    on_store(load_config(config_path), work, lambda: None)
+            from proxy.cli.following import follow_log, once_each
+
+            show = _printer(as_json) if as_json else once_each(_printer(as_json))
+            with reported(), contextlib.suppress(KeyboardInterrupt):
+                asyncio.run(follow_log(config.database(), wanted, limit, show))
+        else:
+            remark = on_store(
+                config, lambda store: _print(store, wanted, limit, _printer(as_json)), lambda: NO_DATABASE
+            )
+            if remark and not as_json:
+                inform(remark)
+
+
+async def _print(store: "Store", wanted: "Filter", limit: int | None, show: Printer) -> str | None:
+    """Gives what to say if there was nothing to print."""
+    from proxy.store.tail import Tail
+
+    tail, is_empty = Tail(store, wanted), limit != 0
+    await tail.skip_to_end()
+    async for logged in tail.past(limit):
+        show(logged.record)
+        is_empty = False
+    if not is_empty:
+        return None
+    return EMPTY if wanted == type(wanted)() else NO_MATCH
+
+
+def _printer(as_json: bool) -> Printer:
+    if as_json:
+        import json
+
+        return lambda record: print(json.dumps(record))  # ASCII, so that nothing in it can steer a terminal
+    if sys.stdout.isatty():
+        from proxy.cli.terminal import line_printer
+
+        return line_printer()
+    from proxy.cli.lines import plain_line
+
+    return lambda record: print(plain_line(record))

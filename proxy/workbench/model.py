@@ -43,7 +43,7 @@ def call(tool: str, arguments: Mapping[str, Any] | str | None = None, /, **named
 
 
 class ScriptedModel:
-    def __init__(self, *lines: Line, otherwise: Line = Move("Done.")) -> None:  # noqa: B008 (it is frozen)
+    def __init__(self, *lines: Line, otherwise: Line = Move("Done.")) -> None:
         self.script: deque[Line] = deque(lines)
         self.otherwise = otherwise  # once the script has run out
         self.requests: deque[Json] = deque(maxlen=MOST_REMEMBERED)

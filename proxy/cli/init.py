@@ -1,0 +1,38 @@
+import os
+
+import click
+
+from proxy.cli.common import BAD_USAGE, config_option, fail
+
+NEXT = """Wrote {path}: a bank's policy, with comments.
+
+Next:
+  1. Edit it: name your provider in `upstream`, and your own tools in the rules.
+  2. ecluse check{flag}
+  3. ecluse serve{flag}
+  4. Give your agent the base URL that `serve` prints. Nothing else in it changes."""
+
+
+@click.command("init")
+@config_option
+@click.option("--force", is_flag=True, help="Replace the file if there is one.")
+def command(config_path: str | None, force: bool) -> None:
+    """Write a commented ecluse.toml to start from."""
+    from importlib.resources import files
+    from pathlib import Path
+    from shlex import quote
+
+    path = Path(os.path.expanduser(config_path or os.environ.get("ECLUSE_CONFIG") or "ecluse.toml"))
+    if os.path.isdir(path):
+        fail(f"{path} is a folder. Name a file, such as {path / 'ecluse.toml'}.", BAD_USAGE)
+    template = files("proxy.config").joinpath("template.toml").read_bytes()
+    try:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
+        with open(path, "wb" if force else "xb") as file:
+            file.write(template)
+    except FileExistsError:
+        fail(f"{path} already exists, and was left as it is. Add --force to replace it.")
+    except OSError as error:
+        fail(f"{path} cannot be written: {error.strerror}.")
+    click.echo(NEXT.format(path=path, flag=f" --config {quote(str(path))}" if config_path else ""))

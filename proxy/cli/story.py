@@ -1,0 +1,100 @@
+"""A conversation's story in words, for `show`. Unlike a line of the log, it cuts nothing short."""
+
+import json
+from collections import Counter
+from collections.abc import AsyncIterable, Iterator
+
+from rich.text import Text
+
+from proxy.audit.causes import tell
+from proxy.cli.lines import Record, columns_of, compact, local_time
+from proxy.cli.terminal import STYLES, console, foreign
+
+INDENT = " " * 22  # under what happened, past the time and the outcome
+
+
+class Narrator:
+    def __init__(self, *, wire: bool) -> None:
+        self._out, self._wire = console(), wire
+        self._day = ""
+        self._calls: Counter[str] = Counter()
+        self._hidden_rounds = 0
+
+    async def tell(self, story: AsyncIterable[Record], *, is_first: bool) -> None:
+        if not is_first:
+            self._out.print()
+        async for part in story:
+            told = {"conversation": _heading, "hidden_round": self._hidden_round}.get(part["kind"], self._record)
+            self._out.print(Text("\n").join(told(part)))
+        self._out.print("\n" + " ".join(self._summary()))
+
+    def _record(self, record: Record) -> Iterator[Text]:
+        when, word, _, what, why = columns_of(record)
+        day, time = when.split()
+        if day != self._day:
+            self._day = day
+            yield Text(f"\n{day}", "bold")
+        details = [why] if why else []
+        if record["kind"] == "call":
+            self._calls[word] += 1
+            what = record["tool"] + ("" if record["args"] is None else f" {compact(record['args'])}")
+            details = list(_why_called_so(record))
+        elif record["kind"] == "label":
+            details = tell(record["cause"])
+        yield Text.assemble((f"  {time}  ", "dim"), (f"{word:8}", STYLES.get(word, "")), "  ", foreign(what))
+        for detail in details:
+            yield Text(INDENT) + foreign(detail, "dim")
+
+    def _hidden_round(self, part: Record) -> Iterator[Text]:
+        self._hidden_rounds += 1
+        heading = f"\nHidden round {self._hidden_rounds}"
+        yield Text.assemble((heading, "bold"), f", {local_time(part['time'])}: as the provider has it, unmasked")
+        yield foreign(json.dumps(part["hidden"], indent=2, ensure_ascii=False), keep_newlines=True)
+
+    def _summary(self) -> Iterator[str]:
+        words = {"allow": "allowed", "ask": "asked about", "deny": "refused", "observed": "only observed"}
+        counts = ", ".join(f"{self._calls[word]} {said}" for word, said in words.items() if self._calls[word])
+        yield f"Calls: {counts}." if counts else "No tool call is on record."
+        if self._wire and not self._hidden_rounds:
+            yield "No hidden round is stored."
+        elif self._calls["deny"] and not self._wire:
+            yield "Add --wire to see what the agent never saw."
+
+
+def _heading(part: Record) -> Iterator[Text]:
+    yield foreign(f"Conversation {part['conversation']}", "bold")
+    yield _field("agent", foreign(part["agent"]))
+    if part["principal"]:
+        yield _field("principal", foreign(part["principal"]))
+    if not part["began"]:
+        yield _field("state", Text("past its retention: only the log remains"))
+        return
+    yield _field("began", Text(local_time(part["began"])))
+    if not part["labels"]:
+        yield _field("labels", Text("none"))
+    for label, cause in sorted(part["labels"].items()):
+        yield _field("label", foreign(label, STYLES["label"]))
+        for step in tell(cause):
+            yield _field("", foreign(f"  {step}", "dim"))
+
+
+def _field(name: str, value: Text) -> Text:
+    return Text.assemble((f"  {name:10} ", "dim"), value)
+
+
+def _why_called_so(call: Record) -> Iterator[str]:
+    if call.get("in_program"):
+        yield "called from a program"
+    if call["decision"] == "allow":
+        if not call.get("released", True):
+            yield "not released: another call of its program was stopped"
+        return
+    rules = ", ".join(call["rules"])
+    would = "" if call["enforced"] else f" would {call['decision']}, but only observes"
+    yield f"rule {rules}{would}"
+    if call.get("reason"):
+        yield f"reason: {call['reason']}"
+    if call.get("error"):
+        yield f"the rule failed: {call['error']}"
+    for label, cause in call.get("causes", {}).items():
+        yield f"label {label}: {'; '.join(tell(cause))}"

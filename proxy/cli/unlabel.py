@@ -1,0 +1,72 @@
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from proxy.audit.visible import visible
+from proxy.cli.common import config_option, fail, load_config, on_store, operator_name, reported
+from proxy.cli.naming import ambiguous, naming_options, resolve, unknown
+
+if TYPE_CHECKING:
+    from proxy.memory.dismiss import Dismissal
+    from proxy.store.store import Store
+
+LONGEST_NOTE = 2000
+
+
+def _note(context: click.Context, option: click.Parameter, note: str) -> str:
+    if not 0 < len(note.strip()) <= LONGEST_NOTE:
+        raise click.BadParameter(f"say why the label is a false alarm, in at most {LONGEST_NOTE} characters")
+    return note.strip()
+
+
+@click.command("unlabel")
+@naming_options
+@click.argument("label")
+@click.option("--note", required=True, callback=_note, help="Why it is a false alarm. This goes on the record.")
+@config_option
+def command(
+    conversation: str, label: str, note: str, agent: str | None, principal: str | None, config_path: str | None
+) -> None:
+    """Remove a label after a false alarm, on the record.
+
+    The causes so far are dismissed, under every agent that shares the conversation. New evidence labels it again.
+    Other conversations that have already taken the label keep it.
+    """
+    from proxy.audit.records import Recorder
+    from proxy.memory.dismiss import dismiss
+    from proxy.turn.setup import redactor_of, rulebooks_of
+
+    config = load_config(config_path)
+    with reported():
+        recorder, rulebooks = Recorder(redactor_of(config), config.hash), rulebooks_of(config)
+
+    async def work(store: "Store") -> "tuple[str, Dismissal]":
+        name, holders = await resolve(store, conversation, agent, principal)
+        await store.keep_policy(config.hash, config.text)
+        by = operator_name()
+        done = await dismiss(
+            store, recorder, name, label, by=by, note=note, principal=principal, agent=agent, rulebooks=rulebooks
+        )
+        if done.result == "ambiguous":
+            raise ambiguous(name, holders)
+        return name, done
+
+    def missing() -> NoReturn:
+        raise unknown(conversation)
+
+    _report(label, *on_store(config, work, missing))
+
+
+def _report(label: str, name: str, done: "Dismissal") -> None:
+    others = ", ".join(done.labels)
+    if done.result == "not_found":
+        fail(visible(f'Only the log remembers conversation "{name}": it has no labels to remove.'))
+    if done.result == "not_labelled":
+        has = f"It has: {others}." if others else "It has no labels."
+        fail(visible(f'Conversation "{name}" does not have the label "{label}". {has}'))
+    click.echo(visible(f'Removed "{label}" from conversation {name} ({", ".join(done.agents)}).'))
+    if done.lifted:
+        click.echo("It no longer covers other conversations from there.")
+    if others:
+        click.echo(visible(f"Still labelled: {others}."))
+    click.echo("New evidence will label it again.")
