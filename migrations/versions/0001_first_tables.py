@@ -9,6 +9,7 @@ revision = "0001"
 down_revision = None
 
 ROW_KEY = BigInteger().with_variant(Integer(), "sqlite")
+NAMED = text("principal IS NOT NULL")
 
 
 def upgrade() -> None:
@@ -105,6 +106,22 @@ def upgrade() -> None:
         Column("rule", Text),
         Column("held", Boolean, nullable=False),
         Column("record", Text, nullable=False),
+        Index("ix_events_principal", "principal", "id", sqlite_where=NAMED, postgresql_where=NAMED),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "summaries",
+        Column("grain", Integer, primary_key=True),
+        Column("slot", BigInteger, primary_key=True),
+        Column("kind", Text, primary_key=True),
+        Column("agent", Text, primary_key=True),
+        Column("tool", Text, primary_key=True),
+        Column("decision", Text, primary_key=True),
+        Column("rule", Text, primary_key=True),
+        Column("records", BigInteger, nullable=False),
+        Column("first", BigInteger, nullable=False),
+        Column("last", BigInteger, nullable=False),
+        Column("time", Double, nullable=False),
+        sqlite_with_rowid=False,
     )
     op.execute(text("INSERT INTO meta VALUES ('hash_key', :key)").bindparams(key=secrets.token_hex(32)))

@@ -1,6 +1,6 @@
 """The schema as it is today. `migrations/` builds it, and a test keeps the two alike."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 REVISION = "0001"
 
@@ -8,6 +8,7 @@ metadata = MetaData()
 
 # Only SQLite's INTEGER makes the key the row's own id, with no second index.
 RowKey = BigInteger().with_variant(Integer(), "sqlite")
+_NAMED = text("principal IS NOT NULL")
 
 meta = Table(
     "meta",
@@ -121,5 +122,24 @@ events = Table(
     Column("rule", Text),
     Column("held", Boolean, nullable=False),
     Column("record", Text, nullable=False),
+    Index("ix_events_principal", "principal", "id", sqlite_where=_NAMED, postgresql_where=_NAMED),
     sqlite_autoincrement=True,  # a follower of the log must never meet an id again
+)
+
+# Counts of events, made in the background, so that no turn pays for an index that only operators use.
+summaries = Table(
+    "summaries",
+    metadata,
+    Column("grain", Integer, primary_key=True),  # seconds to a slot; 0 where a slot is a block of ids
+    Column("slot", BigInteger, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("tool", Text, primary_key=True),
+    Column("decision", Text, primary_key=True),
+    Column("rule", Text, primary_key=True),
+    Column("records", BigInteger, nullable=False),
+    Column("first", BigInteger, nullable=False),  # ids
+    Column("last", BigInteger, nullable=False),
+    Column("time", Double, nullable=False),  # the latest
+    sqlite_with_rowid=False,
 )

@@ -12,6 +12,8 @@ from proxy.turn.approvals.rows import record_of, settled
 
 Result = Literal["answered", "already_settled", "not_found"]
 
+LONGEST_NOTE = 2000
+
 
 class Answer(NamedTuple):
     decision: Literal["allow", "deny"]

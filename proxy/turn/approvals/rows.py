@@ -18,10 +18,14 @@ def settled(approval: Approval, state: ApprovalState, now: float, **answer: Any)
     return approval._replace(state=state, expires=expires, notify_at=None, arguments=None, data=encode(data))
 
 
+def recorder_of(data: dict[str, Any], redactor: Redactor) -> Recorder:
+    return Recorder(redactor, data["policy"], data["agent"], data["principal"], data["request"])
+
+
 def record_of(approval: Approval, redactor: Redactor) -> Event:
     """The log's record of its present state, under the request that opened it."""
     data = decode(approval.data)
-    log = Recorder(redactor, data["policy"], data["agent"], data["principal"], data["request"])
+    log = recorder_of(data, redactor)
     outcome = "asked" if approval.state == "open" else approval.state
     return log.approval(data["conversation"], approval.id, data["call_id"], data["tool"], outcome, data)
 
@@ -34,6 +38,8 @@ def shown(approval: Approval) -> dict[str, Any]:
         "tool": data["tool"],
         "args": {"input": text} if data["free_text"] else json.loads(text.strip() or "{}"),
         "arguments": text,
+        "free_text": data["free_text"],
+        "masked": False,
         "rule": data["rules"][0],
         "reason": data["asks"][0]["reason"],
         "labels": sorted(data["causes"]),
@@ -43,3 +49,15 @@ def shown(approval: Approval) -> dict[str, Any]:
         "created": iso(approval.created),
         "expires": iso(approval.expires),
     }
+
+
+def masked(approval: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
+    """The same, for an operator who may not answer it: no more than the log shows."""
+    args = redactor.args(approval["args"])
+    explain = Recorder(redactor, "")._explanation
+    asks = [
+        ask | {"reason": explain(ask["reason"], approval["args"], args, quotes_values=False)}
+        for ask in approval["asks"]
+    ]
+    hidden = {"args": args, "arguments": None, "context": redactor.args(approval["context"]), "masked": True}
+    return approval | hidden | {"asks": asks, "reason": asks[0]["reason"]}

@@ -1,0 +1,98 @@
+"""The admin listener: the API, the console and metrics, all behind one gate."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable
+from urllib.parse import quote
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from proxy.admin import api
+from proxy.admin.access import OPERATOR, SERVICES, Refusal, check_host, check_origin, identify, require
+from proxy.store import summaries
+from proxy.store.errors import StoreError
+from proxy.store.store import Store
+from proxy.turn.services import Services
+
+HEALTH_CHECKS = ("/healthz", "/readyz")
+LARGEST_BODY = 64 * 1024
+SUMMARISE_EVERY = 5.0
+ROUNDS_BETWEEN_CLEARINGS = 720
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",  # with "no-referrer", a browser may call its own origin "null"
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def sign_in_link(base_url: str, token: str) -> str:
+    """A browser sends no fragment to any server, so the token reaches no access log and no Referer."""
+    return f"{base_url.rstrip('/')}/#token={quote(token, safe='')}"
+
+
+def make_app(
+    services: Services, *, admin_token: str, health: Handler, metrics: Callable[[], Awaitable[bytes]]
+) -> web.Application:
+    @web.middleware
+    async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if request.path not in HEALTH_CHECKS:
+                setup = services.setup
+                check_host(request, setup.settings.server)
+                check_origin(request, setup.settings.server)
+                request[OPERATOR] = identify(request, setup, admin_token)
+            return await handler(request)
+        except Refusal as refusal:
+            return _refused(request, refusal.status, str(refusal))
+        except web.HTTPClientError as error:
+            return _refused(request, error.status, f"{error.reason}.")
+        except StoreError as error:
+            return _refused(request, 503, f"The database cannot be used: {error}")
+
+    async def scrape(request: web.Request) -> web.Response:
+        require(request, "read")
+        return web.Response(body=await metrics(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    app = web.Application(middlewares=[gate], client_max_size=LARGEST_BODY)
+    app[SERVICES] = services
+    app.add_routes([*api.routes, web.get("/metrics", scrape)])
+    app.add_routes([web.get(path, health) for path in HEALTH_CHECKS])
+    app.on_response_prepare.append(_protect)
+    app.cleanup_ctx.append(_summarising)
+    return app
+
+
+def _refused(request: web.Request, status: int, message: str) -> web.Response:
+    response = web.json_response({"error": message}, status=status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+async def _protect(_: web.Request, response: web.StreamResponse) -> None:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+
+
+async def _summarising(app: web.Application) -> AsyncIterator[None]:
+    task = asyncio.create_task(_keep_summaries(app[SERVICES].store))
+    yield
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def _keep_summaries(store: Store) -> None:
+    for round in itertools.count(1):
+        with contextlib.suppress(StoreError):  # it catches up once the store is back
+            while await summaries.summarise_next(store):
+                pass
+            if round % ROUNDS_BETWEEN_CLEARINGS == 0:
+                await summaries.drop_stale(store)
+        await asyncio.sleep(SUMMARISE_EVERY)

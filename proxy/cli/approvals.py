@@ -1,0 +1,90 @@
+"""`ecluse approvals`, and what `approve` and `reject` share."""
+
+import getpass
+import os
+import sys
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from proxy.cli.common import FAILED, config_option, echo_json, json_option, load_config, on_store
+
+if TYPE_CHECKING:
+    from proxy.store.store import Store
+
+PAGE = 100
+
+
+@click.command("approvals")
+@config_option
+@json_option
+def command(config_path: str | None, as_json: bool) -> None:
+    """List the calls that wait for an answer, with their exact arguments."""
+    from proxy.store import inbox
+    from proxy.turn.approvals.rows import shown
+
+    async def print_all(store: "Store") -> int:
+        count, last, more = 0, None, True
+        while more:
+            page, more = await inbox.waiting(store, PAGE, last)
+            for last in page:
+                (echo_json if as_json else _print)(shown(last))
+            count += len(page)
+        return count
+
+    count = on_store(load_config(config_path), print_all, lambda: 0)
+    if not as_json:
+        hint = f"{count} waiting. Answer with `ecluse approve ID` or `ecluse reject ID`."
+        click.echo(hint if count else "No call is waiting for approval.", err=True)
+
+
+def answer(
+    config_path: str | None,
+    id: str,
+    decision: Literal["allow", "deny"],
+    scope: Literal["call", "conversation"],
+    note: str | None,
+    as_json: bool,
+) -> None:
+    from proxy.cli.common import reported
+    from proxy.turn.approvals.answers import LONGEST_NOTE, Answer, Result, settle
+    from proxy.turn.setup import redactor_of
+
+    if note and len(note) > LONGEST_NOTE:
+        raise click.BadParameter(f"it has more than {LONGEST_NOTE} characters", param_hint="--note")
+    config = load_config(config_path)
+    with reported():
+        redactor = redactor_of(config)
+    said = Answer(decision, _system_user(), scope, note and note.encode("utf-8", "replace").decode())
+    result: Result = on_store(config, lambda store: settle(store, redactor, id.strip(), said), lambda: "not_found")
+    if as_json:
+        echo_json({"result": result})
+    else:
+        click.echo(result.replace("_", " "))
+    if result != "answered":
+        sys.exit(FAILED)
+
+
+def _system_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+def _print(approval: dict[str, Any]) -> None:
+    from textwrap import indent
+
+    from proxy.audit.causes import tell
+    from proxy.cli.terminal import console, foreign
+    from proxy.turn.approvals.exact import fields_of, laid_out
+
+    facts = [(name, approval[name]) for name in ("agent", "conversation", "principal", "expires") if approval[name]]
+    facts += [("rule", f"{ask['rule']}: {ask['reason']}") for ask in approval["asks"]]
+    facts += [("label", f"{label}: {'; '.join(tell(cause))}") for label, cause in approval["causes"].items()]
+    out = console()
+    out.print(foreign(approval["id"], "bold yellow"), foreign(approval["tool"], "bold"), sep="  ")
+    for name, value in facts:
+        out.print(foreign(f"  {name:12}", "dim"), foreign(value), sep="  ")
+    out.print(foreign("  arguments", "dim"))
+    click.echo(indent(laid_out(fields_of(approval)), "    ") + "\n")

@@ -1,0 +1,27 @@
+"""`ecluse approve`."""
+
+from typing import Literal
+
+import click
+
+from proxy.cli.approvals import answer
+from proxy.cli.common import config_option, json_option
+
+
+@click.command("approve")
+@click.argument("id")
+@click.option(
+    "--scope",
+    type=click.Choice(["call", "conversation"]),
+    default="call",
+    show_default=True,
+    help="With `conversation`, its later calls of this tool with the same arguments run too.",
+)
+@click.option("--note", help="Why, for the log.")
+@config_option
+@json_option
+def command(
+    id: str, scope: Literal["call", "conversation"], note: str | None, config_path: str | None, as_json: bool
+) -> None:
+    """Let a waiting call run. `ecluse approvals` gives its ID."""
+    answer(config_path, id, "allow", scope, note, as_json)

@@ -1,0 +1,16 @@
+"""`ecluse reject`."""
+
+import click
+
+from proxy.cli.approvals import answer
+from proxy.cli.common import config_option, json_option
+
+
+@click.command("reject")
+@click.argument("id")
+@click.option("--note", help="Why. The model reads it, and the log keeps it.")
+@config_option
+@json_option
+def command(id: str, note: str | None, config_path: str | None, as_json: bool) -> None:
+    """Refuse a waiting call. `ecluse approvals` gives its ID."""
+    answer(config_path, id, "deny", "call", note, as_json)
