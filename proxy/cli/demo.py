@@ -22,9 +22,9 @@ def command(console: bool, no_browser: bool, config_path: str | None) -> None:
 
     if config_path:
         inform(f"The demo has a policy of its own: {config_path} is not read.")
+    stopped = contextlib.suppress(asyncio.CancelledError, KeyboardInterrupt)
     try:
-        with while_read(), reported(), tempfile.TemporaryDirectory(prefix="ecluse-demo-") as folder:
-            with contextlib.suppress(asyncio.CancelledError, KeyboardInterrupt):
-                asyncio.run(tour(Path(folder), with_console=console, with_browser=not no_browser))
+        with while_read(), stopped, reported(), tempfile.TemporaryDirectory(prefix="ecluse-demo-") as folder:
+            asyncio.run(tour(Path(folder), with_console=console, with_browser=not no_browser))
     except (StageError, OSError) as error:
         fail(f"The demo cannot go on: {error}")

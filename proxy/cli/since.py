@@ -26,4 +26,4 @@ class Since(click.ParamType):
                 return datetime.combine(date.today(), time_of_day.fromisoformat(text)).timestamp()
             return datetime.fromisoformat(text).timestamp()
         forms = '"15m", "2h", "30d", "2026-03-01", "2026-03-01 14:30", "14:30" or "2026-03-01T13:30:00Z"'
-        self.fail(f"{text!r} is neither a duration nor a time. Write it like {forms}.", param, ctx)
+        raise click.BadParameter(f"{text!r} is neither a duration nor a time. Write it like {forms}.", ctx, param)

@@ -22,7 +22,7 @@ from proxy.workbench.model import ScriptedModel
 from proxy.workbench.stage import Act, Played, Stage
 
 WIDEST, MARGIN = 110, 17
-ACT_STYLES = {"user": "bold", "model tries": "yellow", "agent runs": "green", "not released": "bold red"}
+ACT_STYLES = {"user": "bold", "model tries": "yellow", "agent runs": "green", "refused": "bold red"}
 
 NEXT = {
     "ecluse demo --console": "the same story in your browser, with a call waiting for your approval",
@@ -52,7 +52,9 @@ class Guide:
         self._scenes = 0
 
     async def tell_the_story(self) -> str:
-        self._print(Text("A bank's agent can read accounts and search the web. It must never search once it has read."))
+        self._print(
+            Text("A bank's agent can read accounts and search the web. It must not search once it has read one.")
+        )
         self._print(Text(f"The model is scripted. The proxy is real, at {self._server.url}.", "dim"))
         self._policy("The policy", bank.POLICY)
         private = await self._play(bank.PRIVATE)
@@ -110,7 +112,7 @@ class Guide:
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()  # it may wait for the window
 
     def _witness(self, act: Act, text: str) -> None:
-        said = foreign(text, "red" if act == "not released" else "")
+        said = foreign(text, "red" if act == "refused" else "")
         width = max(min(self._out.width, WIDEST) - MARGIN, 20)
         lines = said.wrap(self._out, width) if self._out.is_terminal else [said]
         margin = Text(f"  {act}".ljust(MARGIN), ACT_STYLES.get(act, "cyan"))

@@ -10,7 +10,7 @@ import aiohttp
 from proxy.workbench.bank import TOOLS, Scene
 from proxy.workbench.model import Json, Line, Move, ScriptedModel
 
-Act = Literal["user", "model tries", "agent runs", "not released", "model reads", "model says"]
+Act = Literal["user", "model tries", "agent runs", "refused", "model reads", "model says"]
 Witness = Callable[[Act, str], None]
 
 
@@ -63,7 +63,7 @@ class Stage:
         last = request["messages"][-1]
         if last["role"] == "tool":
             if last["tool_call_id"] not in self._ran:
-                self._witness("not released", f"Ecluse kept {self._tried[-1]} from the agent, and answered the model")
+                self._witness("refused", f"The agent never sees this {self._tried[-1]}. Ecluse answers the model.")
             self._witness("model reads", last["content"])
         move = line if isinstance(line, Move) else line(request)
         for tool, arguments in move.calls:

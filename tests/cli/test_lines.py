@@ -1,0 +1,47 @@
+import pytest
+
+from proxy.cli.lines import plain_line
+from proxy.cli.terminal import console, line_of
+
+WHOSE = {"time": "2026-03-01T12:00:00.000Z", "agent": "support", "conversation": "c-1"}
+CALL = WHOSE | {"kind": "call", "tool": "send", "args": {}, "decision": "deny", "enforced": True, "rule": "no-mail"}
+
+
+@pytest.mark.parametrize(
+    ("record", "words"),
+    [
+        (CALL, "deny      support c-1  send {}  rule no-mail"),
+        (CALL | {"enforced": False}, "observed  support c-1  send {}  rule no-mail would deny"),
+        (CALL | {"decision": "allow", "enforced": False, "args": None}, "allow     support c-1  send"),
+        (CALL | {"error": "no such field"}, "rule no-mail (failed: no such field)"),
+        (CALL | {"args": {"n": 10**30}}, f'send {{"n":{10**30}}}  rule no-mail'),
+        (CALL | {"args": {"text": "x" * 5000}}, "xx...  rule no-mail"),
+        (WHOSE | {"kind": "flag", "tool": None, "shape": "override"}, "injected order (override)"),
+        (
+            WHOSE
+            | {"kind": "approval", "outcome": "rejected", "tool": "t", "approval": "a-1", "by": "al", "note": "No"},
+            "t a-1  by al: No",
+        ),
+        (WHOSE | {"kind": "from-a-later-version", "count": 3}, '{"count":3}'),
+    ],
+)
+def test_a_line_reads_the_same_with_and_without_colour(record, words):
+    assert plain_line(record).endswith(words)
+    assert line_of(record).plain == plain_line(record)
+
+
+def test_others_text_stays_text(capsys):
+    record = CALL | {"tool": "a\n\x1b[2J\ud800", "args": {"to": "[bold]:smile:\u202e"}}
+    console().print(line_of(record))
+    printed = capsys.readouterr().out
+
+    assert printed.rstrip("\n").isprintable()
+    assert r'a\u000a\u001b[2J\ud800 {"to":"[bold]:smile:\u202e"}' in printed
+
+
+@pytest.mark.parametrize(("no_color", "is_red"), [("", True), ("1", False)])
+def test_a_terminal_gets_colour_unless_it_declines(capsys, monkeypatch, no_color, is_red):
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": no_color}.items():
+        monkeypatch.setenv(name, value)
+    console().print(line_of(CALL))
+    assert ("31m" in capsys.readouterr().out) is is_red
