@@ -1,5 +1,6 @@
 """The agents' listener."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -25,6 +26,8 @@ class Gateway:
         self._services, self._upstream, self._health = services, upstream, health
         self._setup, self._doorman = services.setup, Doorman(services.setup)
         self.listeners: list[VisitListener] = []  # told of each visit that has ended, and how many seconds it took
+        self.is_draining = False
+        self._under_way: set[asyncio.Task[object]] = set()
 
     def http_server(self) -> web.Server:
         # A client that hangs up cancels its turn, which ends the provider's request and releases nothing.
@@ -36,8 +39,22 @@ class Gateway:
         if self._setup is not self._services.setup:
             self._setup, self._doorman = self._services.setup, Doorman(self._services.setup)
         started, visit = time.perf_counter(), Visit(self._services, self._doorman, self._upstream, request)
+        self._under_way.add(task := asyncio.current_task() or request.task)
         try:
-            return await visit.answer()
+            response = await visit.answer(turn_away=self.is_draining)
+            if self.is_draining:
+                response.force_close()
+            return response
         finally:
+            self._under_way.discard(task)
             for listener in self.listeners:
                 listener(visit, time.perf_counter() - started)
+
+    async def drain(self, seconds: float) -> None:
+        """Take no new request, and end those that are still under way after so long."""
+        self.is_draining = True
+        deadline = time.monotonic() + seconds
+        while self._under_way and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        for task in self._under_way:
+            task.cancel()

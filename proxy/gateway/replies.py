@@ -10,6 +10,7 @@ from multidict import CIMultiDict
 from proxy.dialects.neutral import Exchange
 
 KEEP_ALIVE = 5.0
+FITS_A_SOCKET = 1 << 16  # bytes: a longer reply may have to wait for its client to read
 
 
 class ClientGone(Exception):
@@ -48,14 +49,19 @@ class ClientReply:
 
     async def end(self, data: bytes, patience: float) -> web.StreamResponse:
         self.stop()
-        if self._stream is None:
-            return web.Response(body=data, headers=self._final_headers())
+        response = self._stream
+        if response is None:
+            if len(data) <= FITS_A_SOCKET:
+                return web.Response(body=data, headers=self._final_headers())
+            response = web.StreamResponse(headers=self._final_headers())
+            response.content_length = len(data)
         try:
             async with asyncio.timeout(patience):
-                await self._stream.write_eof(data)
+                await response.prepare(self._request)
+                await response.write_eof(data)
         except (ConnectionError, TimeoutError):
             hang_up(self._request)
-        return self._stream
+        return response
 
     def stop(self) -> None:
         if self._timer:

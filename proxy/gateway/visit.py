@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from urllib.parse import unquote
 
 import aiohttp
@@ -40,9 +41,12 @@ class Visit:
         self.api = "other"
         self.turn: Turn | None = None
         self.status = CLIENT_GONE  # until there is an answer; of a stream that broke, what it would have been
+        self.added: float | None = None  # seconds of the proxy's own, in a turn that came to its end
 
-    async def answer(self) -> web.StreamResponse:
+    async def answer(self, *, turn_away: bool = False) -> web.StreamResponse:
         try:
+            if turn_away:
+                raise Refused(503, "Ecluse is stopping, and takes no new request. Try again shortly.")
             response = await self._by_route()
         except ClientGone:
             return web.Response(status=CLIENT_GONE)
@@ -55,6 +59,8 @@ class Visit:
             response = web.Response(
                 status=status, body=body, content_type="application/json", headers=self._own_headers()
             )
+            if status == 503:
+                response.headers["Retry-After"] = "1"
         if self.status == CLIENT_GONE:
             self.status = response.status
         return response
@@ -77,7 +83,7 @@ class Visit:
         if route.handling in (Handling.PASS, Handling.REFUSE):
             return await self._relay(url, headers, body)
 
-        self.api = route.dialect.name
+        self.api, started = route.dialect.name, time.perf_counter()
         exchange = route.dialect(body, self._setup.bounds)
         caller = caller_of(self.agent, request.headers, exchange.request.body, agent.principal_from)
         headers.setdefault("Content-Type", "application/json")
@@ -87,11 +93,12 @@ class Visit:
         if route.handling is Handling.SPLICE:
             return await self._relay(url, headers, await turn.foresee())
         self.turn = turn
-        return await self._guard(turn, exchange, reply)
+        return await self._guard(turn, exchange, reply, started)
 
-    async def _guard(self, turn: Turn, exchange: Exchange, reply: ClientReply) -> web.StreamResponse:
+    async def _guard(self, turn: Turn, exchange: Exchange, reply: ClientReply, started: float) -> web.StreamResponse:
         try:
             rest = await turn.run()
+            self.added = max(0.0, time.perf_counter() - started - turn.waited)
         except ClientGone:
             raise
         except Exception as error:

@@ -1,69 +1,151 @@
 """One serving process: its parts, put together and taken apart in order."""
 
+import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping
+import secrets
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 from aiohttp import web
 
-from proxy.config.addresses import Address
+from proxy.admin.metrics import Metrics, Snapshot, exposition
 from proxy.config.load import Config
 from proxy.config.secrets import read_secrets
-from proxy.gateway.gateway import Gateway
+from proxy.gateway.gateway import SILENT, Gateway
 from proxy.gateway.upstream import Upstream
+from proxy.gateway.visit import Visit
+from proxy.server.listeners import BACKLOG, ListenError, Listeners, tls_context
+from proxy.server.news import News
+from proxy.server.process import in_background
+from proxy.server.upkeep import keep_up
 from proxy.store.errors import StoreError
 from proxy.store.store import open_store
+from proxy.turn.approvals.tending import tend
 from proxy.turn.outbound import Outbound
 from proxy.turn.services import Services
 from proxy.turn.setup import Setup
 
+__all__ = ["ListenError", "Server", "running"]
 
-class ListenError(Exception):
-    pass
+READY_WAIT = 2.0
+LAST_WRITES = 0.5  # seconds, after draining, for the last bytes to leave
 
 
 class Server:
-    def __init__(self, services: Services, outbound: Outbound, upstream: Upstream) -> None:
-        self.services, self.outbound = services, outbound
-        self.store = services.store
+    def __init__(self, services: Services, outbound: Outbound, upstream: Upstream, environ: Mapping[str, str]) -> None:
+        self.services, self.outbound, self.store = services, outbound, services.store
         self.gateway = Gateway(services, upstream, self.health)
-        self.is_draining = False
         self.url = ""
+        self.console_url: str | None = None
+        self.sign_in_link: str | None = None  # holds the token only if that was made for this run
+        self.metrics, self.news = Metrics(), News()
+        self.snapshots: Callable[[], Awaitable[list[Snapshot]]] = self._own_snapshot  # a worker asks its peers too
+        self._environ = environ
+        self._tls = tls_context(services.setup.config)
+        self._sites: list[web.SockSite] = []
+        self.gateway.listeners.append(self._count)
+        self.store.writer.listeners += [self.metrics.committed, self.news.committed]
+        self.news.listeners.append(self.metrics.recorded)
 
     async def health(self, request: web.BaseRequest) -> web.Response:
         if request.path == "/readyz":
-            if self.is_draining:
+            if self.gateway.is_draining:
                 return web.json_response({"status": "draining"}, status=503)
             try:
-                await self.store.log()
-            except StoreError:
+                async with asyncio.timeout(READY_WAIT):
+                    await self.store.probe()
+            except (StoreError, TimeoutError):
                 return web.json_response({"status": "the store is not available"}, status=503)
         return web.json_response({"status": "ok"})
 
+    async def prepare(self, config: Config) -> Setup:
+        """All of a reload that can fail, with ConfigError or StoreError. Nothing changes until `adopt`."""
+        tls_context(config)
+        setup = await asyncio.to_thread(Setup, config, read_secrets(config, self._environ), self.outbound)
+        await self.store.keep_policy(config.hash, config.text)
+        return setup
+
+    def adopt(self, setup: Setup) -> None:
+        tls_context(setup.config, self._tls)
+        self.services.setup = setup
+
+    async def reload(self, config: Config) -> None:
+        self.adopt(await self.prepare(config))
+
+    async def stop_listening(self) -> None:
+        while self._sites:
+            await self._sites.pop().stop()
+
+    async def drain(self) -> None:
+        """Turn new requests away, and give those under way their time. /readyz answers throughout."""
+        self.services.waiting_room.close()
+        await self.gateway.drain(self.services.setup.settings.server.drain)
+
+    async def listen(self, listeners: Listeners, made_token: str, stack: contextlib.AsyncExitStack) -> None:
+        setup = self.services.setup
+        self.url, self.console_url = listeners.urls(setup.config)
+        if self.console_url:
+            from proxy.admin.app import make_app, sign_in_link
+
+            given = setup.secrets.get(setup.settings.server.admin_token_env)
+            self.sign_in_link = f"{self.console_url}/" if given else sign_in_link(self.console_url, made_token)
+            app = make_app(self.services, admin_token=given or made_token, health=self.health, metrics=self._scrape)
+            admin = web.AppRunner(
+                app, shutdown_timeout=LAST_WRITES, handler_cancellation=True, access_log=None, logger=SILENT
+            )
+            await self._serve(admin, listeners.admin, stack)
+        await self._serve(
+            web.ServerRunner(self.gateway.http_server(), shutdown_timeout=LAST_WRITES), listeners.agents, stack
+        )
+
+    async def _serve(
+        self, runner: web.BaseRunner, sockets: list[socket.socket], stack: contextlib.AsyncExitStack
+    ) -> None:
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        for listener in sockets:
+            self._sites.append(web.SockSite(runner, listener, ssl_context=self._tls, backlog=BACKLOG))
+            await self._sites[-1].start()
+
+    def _count(self, visit: Visit, _: float) -> None:
+        self.metrics.answered(visit.agent or "", visit.api, visit.status, visit.added, visit.turn)
+
+    async def _own_snapshot(self) -> list[Snapshot]:
+        return [self.metrics.snapshot()]
+
+    async def _scrape(self) -> bytes:
+        return await exposition(await self.snapshots(), self.services)
+
 
 @contextlib.asynccontextmanager
-async def running(config: Config, environ: Mapping[str, str] = os.environ) -> AsyncIterator[Server]:
-    """A server that is listening. Raises ConfigError, StoreError or ListenError."""
+async def running(
+    config: Config,
+    environ: Mapping[str, str] = os.environ,
+    *,
+    listeners: Listeners | None = None,
+    made_token: str | None = None,
+    attach: Callable[[Server], None] = lambda server: None,
+) -> AsyncIterator[Server]:
+    """A server that is listening, and that drains at the end. Raises ConfigError, StoreError or ListenError.
+
+    Workers are given the `listeners` and the token that they share. `attach` runs before the first request.
+    """
     settings = config.settings.server
     async with contextlib.AsyncExitStack() as stack:
         outbound = Outbound(config.resolve(settings.upstream_ca) if settings.upstream_ca else None)
         stack.push_async_callback(outbound.close)
         setup = Setup(config, read_secrets(config, environ), outbound)
+        listeners = listeners or Listeners.open(config)
+        stack.callback(listeners.close)
         store = await stack.enter_async_context(open_store(config.database(environ)))
         await store.keep_policy(config.hash, config.text)
         upstream = Upstream(outbound)
         stack.push_async_callback(upstream.close)
-        server = Server(Services(store, setup), outbound, upstream)
-        runner = web.ServerRunner(server.gateway.http_server(), shutdown_timeout=settings.drain)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, settings.listen.host, settings.listen.port, backlog=2048).start()
-        except OSError as error:
-            raise ListenError(f"Cannot listen on {settings.listen}: {os.strerror(error.errno or 0)}.") from None
-        server.url = f"http://{Address(settings.listen.host, runner.addresses[0][1])}"
-        try:
-            yield server
-        finally:
-            server.is_draining = True
-            server.services.waiting_room.close()
+        server = Server(Services(store, setup), outbound, upstream, environ)
+        attach(server)
+        await server.listen(listeners, made_token or secrets.token_urlsafe(24), stack)
+        await stack.enter_async_context(in_background(tend(server.services, outbound, server.console_url)))
+        await stack.enter_async_context(in_background(keep_up(server.services)))
+        stack.push_async_callback(server.drain)
+        yield server

@@ -7,6 +7,7 @@ executor would cost four hops to aiosqlite's thread for each statement; this cos
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -24,6 +25,9 @@ Statement = ClauseElement | Callable[["Database"], ClauseElement]
 
 LOCK_WAIT = 5.0
 STATEMENT_WAIT = 10.0
+
+# A commit is on disk; what is deleted is overwritten; a write-ahead log that once grew shrinks again.
+PRAGMAS = "PRAGMA synchronous=FULL; PRAGMA secure_delete=ON; PRAGMA journal_size_limit=16777216"
 
 
 class Database:
@@ -100,6 +104,7 @@ class Link:
         self._connection: AsyncConnection | None = None
         self._driver: Any = None
         self._inode = 0
+        self._is_eager = False
 
     @property
     def is_open(self) -> bool:
@@ -129,6 +134,25 @@ class Link:
             await self.close()
             raise self.database.failure(error) from error
 
+    async def begin(self) -> None:
+        """Begin a transaction that writes."""
+        if not self.database.file:
+            await self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
+            return
+        # SQLite asks for its lock ever more rarely, so a busy process would keep it from the others for seconds.
+        if not self._is_eager:
+            await self.run("PRAGMA busy_timeout=3")
+            self._is_eager = True
+        deadline = time.monotonic() + LOCK_WAIT
+        while True:
+            try:
+                await self._driver.execute_fetchall("BEGIN IMMEDIATE")
+                return
+            except Exception as error:
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    await self.close()
+                    raise self.database.failure(error) from error
+
     async def drop_if_stale(self) -> None:
         """SQLite would go on writing to a file that was deleted or replaced; PostgreSQL may have been restarted."""
         if self._driver is None:
@@ -142,12 +166,13 @@ class Link:
         self._connection = await self.database.engine.connect()
         driver: Any = (await self._connection.get_raw_connection()).driver_connection
         if self.database.file:
-            await driver.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
+            await driver.executescript(PRAGMAS)
         self._driver = driver
         return driver
 
     async def close(self) -> None:
         connection, driver, self._connection, self._driver = self._connection, self._driver, None, None
+        self._is_eager = False
         if driver is not None and not self.database.file:
             driver.terminate()  # a polite goodbye would wait for a server that may be gone
         if connection is not None:

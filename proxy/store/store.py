@@ -1,10 +1,11 @@
 """The store, as the rest of the proxy uses it. It caches nothing, so any number of processes may share it."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Collection
 
-from proxy.store import schema, statements
+from proxy.store import notes, schema, statements
 from proxy.store.ledger import Ledger
 from proxy.store.link import Database, Link
 from proxy.store.reader import MOST_KEYS, Reader
@@ -19,6 +20,7 @@ class Store:
         self.atomically = self.writer.submit
         self._turns = Reader(Link(database))
         self.queries = Reader(Link(database))  # for operators: a slow search of the log holds up no turn
+        self._probe: asyncio.Future[None] | None = None
 
     @property
     def hash_key(self) -> bytes:
@@ -59,10 +61,23 @@ class Store:
         await self.atomically(step)
 
     async def keep_policy(self, hash: str, text: str) -> None:
+        """Its time becomes the present: when it was last known to be in force."""
+
         async def step(ledger: Ledger, _: Changes) -> None:
-            await ledger.link.many(statements.PUT_POLICY, [(hash, time.time(), text)])
+            await ledger.link.many(notes.put_policy, [(hash, time.time(), text)])
 
         await self.atomically(step)
+
+    async def probe(self) -> None:
+        """Raises StoreError unless a write goes through. Those who ask at the same time share one."""
+
+        async def step(ledger: Ledger, _: Changes) -> None:
+            await notes.put(ledger.link, "probed", time.time())
+
+        if self._probe is None or self._probe.done():
+            self._probe = self.atomically(step, alone=True)
+            self._probe.add_done_callback(asyncio.Future.exception)  # all who asked may have gone by then
+        await asyncio.shield(self._probe)
 
     async def close(self) -> None:
         await self.queries.close()

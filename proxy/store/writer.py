@@ -30,6 +30,7 @@ class _Job(NamedTuple):
     families: Collection[str]
     marks: Collection[int]
     locks: Collection[str]
+    alone: bool
     done: asyncio.Future[Any]
 
 
@@ -42,13 +43,22 @@ class Writer:
         self._task: asyncio.Task[None] | None = None
 
     def submit(
-        self, step: Step[T], families: Collection[str] = (), marks: Collection[int] = (), locks: Collection[str] = ()
+        self,
+        step: Step[T],
+        families: Collection[str] = (),
+        marks: Collection[int] = (),
+        locks: Collection[str] = (),
+        *,
+        alone: bool = False,
     ) -> asyncio.Future[T]:
-        """The step's result, once its changes are durable. If its caller has gone by its turn, it does not run."""
+        """The step's result, once its changes are durable. If its caller has gone by its turn, it does not run.
+
+        A step that deletes or rewrites rows itself goes `alone`: it misses no pending row, and joins no deadlock.
+        """
         if len(self._waiting) >= MOST_WAITING:
             raise StoreError(f"{self.link.database.name}: too many writes are waiting")
         done = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Job(step, families, marks, locks, done))
+        self._waiting.append(_Job(step, families, marks, locks, alone, done))
         if self._task is None:
             self._task = asyncio.create_task(self._work())
         return done
@@ -69,7 +79,7 @@ class Writer:
         started, jobs = time.perf_counter(), []
         try:
             await self._begin()
-            jobs = [self._waiting.popleft() for _ in range(min(len(self._waiting), MOST_IN_A_GROUP))]
+            jobs = self._next_group()
             ledger = await self._lock_and_load(jobs)
             results = [await self._run(job, ledger) for job in jobs]
             await ledger.flush()
@@ -93,7 +103,13 @@ class Writer:
         await self.link.drop_if_stale()
         if not self.link.is_open:
             self.hash_key = await schema.hash_key(self.link)
-        await self.link.run("BEGIN IMMEDIATE" if self.link.database.file else "BEGIN ISOLATION LEVEL READ COMMITTED")
+        await self.link.begin()
+
+    def _next_group(self) -> list[_Job]:
+        jobs = [self._waiting.popleft()]
+        while self._waiting and len(jobs) < MOST_IN_A_GROUP and not (jobs[0].alone or self._waiting[0].alone):
+            jobs.append(self._waiting.popleft())
+        return jobs
 
     async def _lock_and_load(self, jobs: list[_Job]) -> Ledger:
         families = {family for job in jobs for family in job.families}
@@ -102,7 +118,8 @@ class Writer:
             # All at once and in order, so that two writers cannot each hold what the other wants.
             names = families.union(*(job.locks for job in jobs))
             keys = sorted(marks | {zlib.crc32(name.encode()) for name in names})
-            await self.link.run("SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key", [keys])
+            if keys:
+                await self.link.run("SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key", [keys])
         ledger = Ledger(self.link)
         await ledger.load(families, marks)
         return ledger

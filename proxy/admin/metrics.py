@@ -1,0 +1,136 @@
+"""What /metrics shows.
+
+Counting is an addition in a dict, and prometheus-client is loaded only to write the page. A snapshot is plain data,
+so that those of several workers can be added up. Every label's value comes from the configuration or a fixed list.
+"""
+
+import asyncio
+import contextlib
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
+    from proxy.turn.services import Services
+    from proxy.turn.turn import Turn
+
+Key = tuple[Any, ...]  # a metric's name, then its labels' values; for a histogram, then a bucket's index or "sum"
+Snapshot = list[tuple[Key, float]]
+
+BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
+STORE_WAIT = 2.0
+
+COUNTERS = {
+    "requests": ("Requests from agents; 499 is a client that hung up.", ("agent", "api", "status")),
+    "calls": ("Tool calls judged, by the rule that decided.", ("agent", "decision", "rule", "enforced")),
+    "rule_errors": ("Calls on which a rule failed rather than objected.", ("agent", "rule")),
+    "labels": ("Labels set on conversations.", ("agent", "label")),
+    "hidden_rounds": ("Times that the model was asked again after a refusal.", ("agent",)),
+    "hidden_tokens": ("Tokens that the provider billed for hidden rounds.", ("agent",)),
+    "worker_restarts": ("Workers that ended and were replaced.", ()),
+}
+HISTOGRAMS = {
+    "added_seconds": ("Time added to a guarded request: all but the provider, the client and approvals.", ("agent",)),
+    "store_seconds": ("Time of a transaction that writes, from asking for its locks to its commit.", ()),
+}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._totals: defaultdict[Key, float] = defaultdict(float)
+
+    def answered(self, agent: str, api: str, status: int, added: float | None, turn: "Turn | None") -> None:
+        totals = self._totals
+        totals["requests", agent, api, status] += 1
+        if added is not None:
+            totals["added_seconds", agent, bisect_left(BUCKETS, added)] += 1
+            totals["added_seconds", agent, "sum"] += added
+        if turn and turn.hidden_rounds:
+            totals["hidden_rounds", agent] += turn.hidden_rounds
+            totals["hidden_tokens", agent] += max(0, turn.hidden_tokens)
+
+    def committed(self, _: object, seconds: float) -> None:
+        self._totals["store_seconds", bisect_left(BUCKETS, seconds)] += 1
+        self._totals["store_seconds", "sum"] += seconds
+
+    def recorded(self, records: list[dict[str, Any]]) -> None:
+        totals = self._totals
+        for record in records:
+            if record["kind"] == "call":
+                agent, rule = record["agent"], record["rule"] or ""
+                totals["calls", agent, record["decision"], rule, "true" if record["enforced"] else "false"] += 1
+                if record["error"]:
+                    totals["rule_errors", agent, rule] += 1
+            elif record["kind"] == "label":
+                totals["labels", record["agent"], record["label"]] += 1
+
+    def snapshot(self) -> Snapshot:
+        return list(self._totals.items())
+
+
+def added_up(snapshots: Iterable[Snapshot]) -> dict[Key, float]:
+    totals: defaultdict[Key, float] = defaultdict(float)
+    for snapshot in snapshots:
+        for key, value in snapshot:
+            totals[tuple(key)] += value
+    return totals
+
+
+async def exposition(snapshots: Iterable[Snapshot], services: "Services") -> bytes:
+    from prometheus_client import CollectorRegistry, generate_latest
+
+    # A series that first appears at 1 shows no increase, so those that are sure to matter start at 0.
+    zeros: Snapshot = [(("worker_restarts",), 0)]
+    zeros += [((name, agent), 0) for name in ("hidden_rounds", "hidden_tokens") for agent in services.setup.rulebooks]
+    totals = added_up([zeros, *snapshots])
+    families = [*_counters(totals), *_histograms(totals), *await _gauges(services)]
+
+    class Page(CollectorRegistry):
+        def collect(self) -> "list[Metric]":
+            return families
+
+    return generate_latest(Page())
+
+
+def _counters(totals: dict[Key, float]) -> "Iterator[Metric]":
+    from prometheus_client.core import CounterMetricFamily
+
+    for name, (about, labels) in COUNTERS.items():
+        family = CounterMetricFamily(f"ecluse_{name}", about, labels=labels)
+        for key, value in totals.items():
+            if key[0] == name:
+                family.add_metric([str(label) for label in key[1:]], value)
+        yield family
+
+
+def _histograms(totals: dict[Key, float]) -> "Iterator[Metric]":
+    from prometheus_client.core import HistogramMetricFamily
+
+    edges = [*map(str, BUCKETS), "+Inf"]
+    for name, (about, labels) in HISTOGRAMS.items():
+        family = HistogramMetricFamily(f"ecluse_{name}", about, labels=labels)
+        for series in [key[:-1] for key in totals if key[0] == name and key[-1] == "sum"]:
+            counts = accumulate(totals.get((*series, index), 0) for index in range(len(edges)))
+            family.add_metric(series[1:], list(zip(edges, counts, strict=True)), totals[*series, "sum"])
+        yield family
+
+
+async def _gauges(services: "Services") -> "list[Metric]":
+    from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily
+
+    from proxy.store.errors import StoreError
+    from proxy.store.gauges import open_approvals
+
+    count = None
+    with contextlib.suppress(StoreError, TimeoutError):
+        async with asyncio.timeout(STORE_WAIT):
+            count = await open_approvals(services.store)
+    return [
+        GaugeMetricFamily("ecluse_open_approvals", "Approvals that wait for an answer, on all replicas.", count),
+        GaugeMetricFamily("ecluse_store_up", "Whether the database could be read just now.", int(count is not None)),
+        InfoMetricFamily("ecluse_policy", "The policy in force.", {"policy": services.setup.config.hash}),
+    ]
