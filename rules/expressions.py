@@ -16,14 +16,16 @@ from rules.provenance import Evidence
 from rules.reads import Reads
 from rules.uses import Failure, Use, clip
 
-FUNCTIONS = ("iban", "host", "domain", "urls", "emails", "inside", "runs", "from_user", "from_tool")
+_READ_THE_USER = ("from_user", "unsaid")
+_READ_RESULTS = ("from_tool", "records")
+FUNCTIONS = ("iban", "host", "domain", "urls", "emails", "inside", "runs", *_READ_THE_USER, *_READ_RESULTS)
 
 _COMPILE_ERROR = re.compile(r"<input>:(-?\d+):(-?\d+): (.*)")
 _STATUS = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 _REFUSED_BY_FUNCTION = re.compile(rf"(?:{'|'.join(FUNCTIONS)})\(\): .*")
 
-_MOST_CHARACTERS = 8_000_000  # that one evaluation may hand to the functions written in Python
+_MOST_CHARACTERS = 8_000_000  # that one evaluation may exchange with the functions written in Python
 
 
 class BadExpression(Exception):
@@ -44,7 +46,8 @@ class Expression:
             raise _located(str(error), source) from None
         self.type: str = self._program.return_type().name()
         self.reads = Reads(tree(self._program.serialize()))
-        self.uses_provenance = bool(self.reads.functions & {"from_user", "from_tool"})
+        self.uses_from_user = not self.reads.functions.isdisjoint(_READ_THE_USER)
+        self.uses_provenance = self.uses_from_user or not self.reads.functions.isdisjoint(_READ_RESULTS)
         self._binder = Binder(self.reads)
         self._reads_facts = self.uses_provenance or not self.reads.variables <= {"args", "tool"}
         self._calls_python = not self.reads.functions.isdisjoint(FUNCTIONS)
@@ -125,6 +128,11 @@ class _Evaluation:
     evidence: Evidence
     characters: int = 0
 
+    def spend(self, *values: Any) -> None:
+        self.characters += sum(map(len, map(str, values)))
+        if self.characters > _MOST_CHARACTERS:
+            raise ValueError("there is too much text to check")
+
 
 _evaluation: ContextVar[_Evaluation] = ContextVar("evaluation")
 
@@ -137,13 +145,22 @@ def _from_tool(value: Any, glob: str, field: str | None = None) -> bool:
     return _evaluation.get().evidence.from_tool(value, glob, field)
 
 
+def _unsaid(text: str) -> list[str]:
+    return _evaluation.get().evidence.unsaid(text)
+
+
+def _records(value: Any, glob: str, field: str) -> list[Any]:
+    evaluation, found = _evaluation.get(), []
+    for record in evaluation.evidence.records_of(value, glob, field):
+        evaluation.spend(record)
+        found.append(record)
+    return found
+
+
 def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*values: Any) -> Any:
-        evaluation = _evaluation.get()
-        evaluation.characters += sum(map(len, map(str, values)))
         try:
-            if evaluation.characters > _MOST_CHARACTERS:
-                raise ValueError("there is too much text to check")
+            _evaluation.get().spend(*values)
             return function(*values)
         except ValueError as error:
             raise ValueError(f"{name}(): {error}") from None
@@ -176,6 +193,8 @@ def _environment() -> Any:
         declare("runs", functions.runs, truth, [anything, text]),
         declare("from_user", _from_user, truth, [anything]),
         declare("from_tool", _from_tool, truth, [anything, text], [anything, text, text]),
+        declare("unsaid", _unsaid, texts, [text]),
+        declare("records", _records, cel.Type.List(anything), [anything, text, text]),
     ]
     variables = dict.fromkeys(("tool", "agent", "model", "principal"), text)
     variables |= dict.fromkeys(("args", "context", "data"), table) | {"labels": texts, "now": cel.Type.TIMESTAMP}

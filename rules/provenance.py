@@ -5,7 +5,8 @@ The caller chooses what counts as evidence: it leaves out quoted model text and 
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from rules.names import matches
 from rules.words import Passage, fold, normalize, squeeze
 
 _LONGEST_NUMBER = 40  # digits
+_LONGEST_TEMPLATE = 100  # words
 _SHORT_VALUE = 3  # characters: so few turn up inside other words by chance
 _IDENTIFIER_DIGITS = 8  # with so many, a value is an account or a telephone number, whatever its punctuation
 _WITH_EXPONENT = re.compile(r"-?[0-9]+(?:\.[0-9]+)?[eE][-+]?0*[0-9]{1,2}")
@@ -45,9 +47,45 @@ class Evidence:
         spellings = _spellings(value)
         return bool(spellings) and any(
             witness.shows(spellings, field) and not witness.was_handed(spellings)
-            for witness in self._witnesses
-            if matches((glob,), witness.result.tool, lets_through=True)
+            for witness in self._witnesses_of(glob)
         )
+
+    def records_of(self, value: object, glob: str, field: str) -> Iterator[records.Node]:
+        """The records that make `from_tool` true of the value, so that a rule can read their other fields."""
+        spellings = _spellings(value)
+        for witness in self._witnesses_of(glob):
+            if witness.shows(spellings, field) and not witness.was_handed(spellings):
+                yield from map(records.exported, witness.records_with(spellings, field))
+
+    def unsaid(self, text: str) -> list[str]:
+        """The stretches that are left of the text once the user's own phrases are taken out.
+
+        One word is no phrase, unless it is the whole text: any prompt has enough of them to spell something else.
+        """
+        words = text.split()
+        if self.from_user(text):
+            return []
+        if len(words) > _LONGEST_TEMPLATE:
+            return [" ".join(words)]
+        stretches: list[list[str]] = [[]]
+        while words:
+            said = self._phrase_length(words)
+            if said:
+                stretches.append([])
+            else:
+                stretches[-1].append(words[0])
+            del words[: said or 1]
+        return [" ".join(stretch) for stretch in stretches if stretch]
+
+    def _phrase_length(self, words: list[str]) -> int:
+        """How many of the first words the user wrote in a row: none, or two and more."""
+        length = 1
+        while length < len(words) and self.from_user(" ".join(words[: length + 1])):
+            length += 1
+        return length if length > 1 else 0
+
+    def _witnesses_of(self, glob: str) -> Iterator["_Witness"]:
+        return (witness for witness in self._witnesses if matches((glob,), witness.result.tool, lets_through=True))
 
     @cached_property
     def _passages(self) -> list[Passage]:
@@ -64,6 +102,7 @@ class _Witness:
     def __init__(self, result: Result) -> None:
         self.result = result
         self._fields: dict[str, set[str]] = {}
+        self._records: dict[str, dict[str, list[dict[str, records.Node]]]] = {}  # by field, then by its value
 
     def shows(self, spellings: Sequence[str], field: str | None) -> bool:
         has_escapes = "\\" in self.result.text or "''" in self.result.text
@@ -74,6 +113,14 @@ class _Witness:
         if field not in self._fields:
             self._fields[field] = {squeeze(fold(value)) for value in records.values_of(self._record, field)}
         return any(squeeze(spelling) in self._fields[field] for spelling in spellings)
+
+    def records_with(self, spellings: Sequence[str], field: str) -> list[dict[str, records.Node]]:
+        if field not in self._records:
+            self._records[field] = defaultdict(list)
+            for record in records.mappings(self._record):
+                for value in {squeeze(fold(value)) for value in records.own_values(record, field)}:
+                    self._records[field][value].append(record)
+        return [record for spelling in spellings for record in self._records[field].get(squeeze(spelling), ())]
 
     def was_handed(self, spellings: Sequence[str]) -> bool:
         """Tools echo what they are given, so this errs towards yes: a part of an argument is enough."""

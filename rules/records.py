@@ -14,7 +14,10 @@ from rules.escapes import unescape
 Node: TypeAlias = "str | bool | list[Node] | dict[str, Node] | None"
 
 _DEPTH = 100
+_MOST_COPIED = 4_000_000  # characters of one record
+_COST_OF_A_VALUE = 40
 _UNNAMED = "\0"  # holds the values that have no key of their own
+_UNHELD = re.compile("[\0\ud800-\udfff]")
 
 
 def parse(text: str) -> Node:
@@ -38,9 +41,41 @@ def scalars(root: Node, *, keys: bool = False) -> Iterator[str]:
 
 def values_of(root: Node, field: str) -> set[str]:
     """The scalars that are this field, at any depth, or the items of a list that is. "a.b" is also `b` within `a`."""
-    mappings = [node for node in _walk(root) if isinstance(node, dict)]
-    values = _follow(mappings, [field])
-    return values | _follow(mappings, field.split(".")) if "." in field else values
+    return _values_in(mappings(root), field)
+
+
+def mappings(root: Node) -> list[dict[str, Node]]:
+    """Each record, at any depth."""
+    return [node for node in _walk(root) if isinstance(node, dict)]
+
+
+def own_values(record: dict[str, Node], field: str) -> set[str]:
+    """Like `values_of`, but the field is this record's own."""
+    return _values_in([record], field)
+
+
+def exported(record: Node) -> Node:
+    """A copy for expressions. Text that CEL would cut short or refuse is left out, as is a key that came twice."""
+    room = _MOST_COPIED
+
+    def copy(node: Node, depth: int) -> Node:
+        nonlocal room
+        room -= _COST_OF_A_VALUE + (sum(map(len, node)) if isinstance(node, dict) else 0)
+        room -= len(node) if isinstance(node, str) else 0
+        if room < 0 or depth > _DEPTH:  # aliases can make a short text stand for a vast tree
+            raise ValueError("the record is too large")
+        if isinstance(node, dict):
+            return {key: copy(value, depth + 1) for key, value in node.items() if not _UNHELD.search(key)}
+        if isinstance(node, list):
+            return [copy(item, depth + 1) for item in node]
+        return None if isinstance(node, str) and _UNHELD.search(node) else node
+
+    return copy(record, 0)
+
+
+def _values_in(records: list[dict[str, Node]], field: str) -> set[str]:
+    values = _follow(records, [field])
+    return values | _follow(records, field.split(".")) if "." in field else values
 
 
 def _follow(nodes: Iterable[Node], path: list[str]) -> set[str]:

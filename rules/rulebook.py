@@ -73,7 +73,7 @@ class Rulebook:
 
         expressions = _expressions(self.guard_rules, self.call_labels)
         self.uses_provenance = any(expression.uses_provenance for expression in expressions)
-        self.uses_from_user = any("from_user" in expression.reads.functions for expression in expressions)
+        self.uses_from_user = any(expression.uses_from_user for expression in expressions)
         self.counts_conversations = any(g.is_limit and g.per == "conversation" for g in self.guards.values())
         self.has_text_labels = bool(self._text_labels)
         self.is_empty = not (self.labels or self.guards or self.permissions or self._unlisted)
