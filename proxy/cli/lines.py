@@ -14,6 +14,7 @@ from proxy.audit.visible import visible
 Record = Mapping[str, Any]
 
 MOST_SHOWN = 120  # characters of a call's arguments: `show` and `--json` give them whole
+ERASED = "(erased)"
 
 _ENVELOPE = frozenset({"time", "kind", "agent", "conversation", "principal", "request", "policy"})
 
@@ -54,6 +55,13 @@ def compact(value: Any) -> str:
         return json.dumps(value, separators=(",", ":"))
 
 
+def arguments_of(call: Record) -> str:
+    """Nothing, if they could not be read or are computed by a program."""
+    if call["args"] is None:
+        return ERASED if call.get("erased") else ""
+    return compact(call["args"])
+
+
 def signature(record: Record) -> str:
     """Who acted, and their note."""
     by, note = record.get("by"), record.get("note")
@@ -63,11 +71,9 @@ def signature(record: Record) -> str:
 def _what_and_why(record: Record) -> tuple[str, str]:
     match record["kind"]:
         case "call":
-            args = "" if record["args"] is None else " " + _cut(compact(record["args"]))
-            return record["tool"] + args, _objection(record)
+            return f"{record['tool']} {_cut(arguments_of(record))}".rstrip(), _objection(record)
         case "label":
-            chain = tell(record["cause"])
-            return record["label"], chain[-1]
+            return record["label"], tell(record["cause"])[-1]
         case "flag":
             return record.get("tool") or "a message", f"has the shape of an injected order ({record['shape']})"
         case "approval":
@@ -75,7 +81,10 @@ def _what_and_why(record: Record) -> tuple[str, str]:
         case "unlabel":
             return record["label"], signature(record)
         case "error":
-            return record["error"], ""
+            return record["error"] or ERASED, ""
+        case "erasure":
+            whose = f"principal {record['principal']}" if record.get("principal") else "the conversation"
+            return f"content of {whose}, in {record['records']} records", signature(record)
         case _:
             return compact({name: value for name, value in record.items() if name not in _ENVELOPE}), ""
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, Iterator
 from rich.text import Text
 
 from proxy.audit.causes import tell
-from proxy.cli.lines import Record, columns_of, compact, local_time
+from proxy.cli.lines import Record, arguments_of, columns_of, local_time
 from proxy.cli.terminal import STYLES, console, foreign
 
 INDENT = " " * 22  # under what happened, past the time and the outcome
@@ -37,7 +37,7 @@ class Narrator:
         details = [why] if why else []
         if record["kind"] == "call":
             self._calls[word] += 1
-            what = record["tool"] + ("" if record["args"] is None else f" {compact(record['args'])}")
+            what = f"{record['tool']} {arguments_of(record)}".rstrip()
             details = list(_why_called_so(record))
         elif record["kind"] == "label":
             details = tell(record["cause"])
@@ -87,7 +87,7 @@ def _why_called_so(call: Record) -> Iterator[str]:
         yield "called from a program"
     if call["decision"] == "allow":
         if not call.get("released", True):
-            yield "not released: another call of its program was stopped"
+            yield "not released: a call that it went with was stopped"
         return
     rules = ", ".join(call["rules"])
     would = "" if call["enforced"] else f" would {call['decision']}, but only observes"

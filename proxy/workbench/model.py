@@ -105,7 +105,7 @@ def _whole(head: Json, message: Json) -> bytes:
 def _streamed(head: Json, message: Json) -> bytes:
     deltas = [{"role": "assistant", "content": message["content"]}]
     deltas += [{"tool_calls": [{"index": index, **made}]} for index, made in enumerate(message.get("tool_calls", ()))]
-    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+    choices: list[Json] = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
     choices.append({"index": 0, "delta": {}, "finish_reason": _finish_reason(message)})
     chunks = [json.dumps(head | {"object": "chat.completion.chunk", "choices": [choice]}) for choice in choices]
     return "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"]).encode()
