@@ -1,17 +1,25 @@
 """The admin API. A list comes in pages: `next` is the address of the following one, or null."""
 
-import time
-
 from aiohttp import web
 
 from proxy.admin import asked, views
 from proxy.admin.access import SERVICES, Refusal, require
+from proxy.audit.records import Recorder
+from proxy.memory.dismiss import dismiss
+from proxy.store.rows import storable
 from proxy.store.search import search
 from proxy.turn.approvals.answers import Answer, settle
 
 routes = web.RouteTableDef()
 
-_STATUS = {"answered": 200, "already_settled": 409, "not_found": 404}
+_STATUS = {
+    "answered": 200,
+    "dismissed": 200,
+    "not_found": 404,
+    "already_settled": 409,
+    "not_labelled": 409,
+    "ambiguous": 409,
+}
 
 
 @routes.get("/api/events")
@@ -30,8 +38,31 @@ async def events(request: web.Request) -> web.Response:
 async def conversation(request: web.Request) -> web.Response:
     require(request, "read")
     given = asked.parameters(request, "limit", "before")
-    story, earlier = await views.conversation(request, asked.limit_of(given), asked.number(given, "before"))
+    name, before = request.match_info["id"], asked.number(given, "before")
+    story, earlier = await views.conversation(request, name, asked.limit_of(given), before)
     return web.json_response({**story, "next": _next(request, "before", earlier)})
+
+
+@routes.post("/api/conversations/{id:.+}/unlabel")
+async def unlabel(request: web.Request) -> web.Response:
+    operator, services = require(request, "manage"), request.app[SERVICES]
+    given, setup = await asked.body(request, "label", "note", "principal", "agent"), services.setup
+    label, note = asked.text(given, "label"), asked.text(given, "note")
+    if not label or not note:
+        raise Refusal(400, '"label" and "note" are both needed.')
+    principal, agent = asked.text(given, "principal"), asked.text(given, "agent")
+    outcome = await dismiss(
+        services.store,
+        Recorder(setup.redactor, setup.config.hash),
+        storable(request.match_info["id"], 512),
+        label,
+        by=operator.name,
+        note=note,
+        principal=principal and storable(principal, 512),
+        agent=agent and storable(agent, 512),
+        rulebooks=setup.rulebooks,
+    )
+    return web.json_response({"result": outcome.result, "labels": outcome.labels}, status=_STATUS[outcome.result])
 
 
 @routes.get("/api/approvals")
@@ -46,7 +77,7 @@ async def approvals(request: web.Request) -> web.Response:
 async def approval(request: web.Request) -> web.Response:
     require(request, "read", "approve")
     found = await views.stored_approval(request, request.match_info["id"])
-    if found and found.state == "open" and time.time() < found.expires:
+    if found and views.can_be_answered(found):
         return web.json_response(views.approval_for(request, found))
     result = "already_settled" if found else "not_found"
     return web.json_response({"result": result}, status=_STATUS[result])
@@ -58,7 +89,7 @@ async def answer(request: web.Request) -> web.Response:
     given = await asked.body(request, "decision", "scope", "note")
     decision = asked.choice(given, "decision", ("allow", "deny"))
     scope = asked.choice(given, "scope", ("call", "conversation"), "call")
-    said = Answer(decision, operator.name, scope, asked.text(given, "note"))
+    said = Answer(decision, operator.name, scope, asked.text(given, "note") or None)
     result = await settle(services.store, services.setup.redactor, request.match_info["id"], said)
     return web.json_response({"result": result}, status=_STATUS[result])
 

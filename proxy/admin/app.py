@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from urllib.parse import quote
 
@@ -11,6 +10,7 @@ from aiohttp.typedefs import Handler
 
 from proxy.admin import api
 from proxy.admin.access import OPERATOR, SERVICES, Refusal, check_host, check_origin, identify, require
+from proxy.admin.console import drawing, pages
 from proxy.store import summaries
 from proxy.store.errors import StoreError
 from proxy.store.store import Store
@@ -19,7 +19,6 @@ from proxy.turn.services import Services
 HEALTH_CHECKS = ("/healthz", "/readyz")
 LARGEST_BODY = 64 * 1024
 SUMMARISE_EVERY = 5.0
-ROUNDS_BETWEEN_CLEARINGS = 720
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
@@ -62,7 +61,7 @@ def make_app(
 
     app = web.Application(middlewares=[gate], client_max_size=LARGEST_BODY)
     app[SERVICES] = services
-    app.add_routes([*api.routes, web.get("/metrics", scrape)])
+    app.add_routes([*api.routes, *pages.routes, web.get("/metrics", scrape)])
     app.add_routes([web.get(path, health) for path in HEALTH_CHECKS])
     app.on_response_prepare.append(_protect)
     app.cleanup_ctx.append(_summarising)
@@ -70,7 +69,13 @@ def make_app(
 
 
 def _refused(request: web.Request, status: int, message: str) -> web.Response:
-    response = web.json_response({"error": message}, status=status)
+    # The 403s that come before anyone is known are for requests from other sites, which are given no page.
+    is_for_a_page = request.method == "GET" and not request.path.startswith(("/api/", "/metrics", "/pulse"))
+    if is_for_a_page and (status == 401 or OPERATOR in request):
+        page = "sign_in" if status == 401 else "problem"
+        response = drawing.draw(request, page, status=status, message=message, waiting="")
+    else:
+        response = web.json_response({"error": message}, status=status)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
@@ -89,10 +94,8 @@ async def _summarising(app: web.Application) -> AsyncIterator[None]:
 
 
 async def _keep_summaries(store: Store) -> None:
-    for round in itertools.count(1):
+    while True:
         with contextlib.suppress(StoreError):  # it catches up once the store is back
             while await summaries.summarise_next(store):
                 pass
-            if round % ROUNDS_BETWEEN_CLEARINGS == 0:
-                await summaries.drop_stale(store)
         await asyncio.sleep(SUMMARISE_EVERY)

@@ -60,13 +60,11 @@ def choice(given: dict[str, Any], name: str, valid: Collection[str], default: st
     return value
 
 
-def text(given: dict[str, Any], name: str, *, needed: bool = False) -> str | None:
+def text(given: dict[str, Any], name: str) -> str | None:
     value = given.get(name)
     if value is not None and not (isinstance(value, str) and len(value) <= LONGEST_NOTE):
         raise Refusal(400, f'"{name}" must be text of at most {LONGEST_NOTE} characters.')
-    if needed and not (value and value.strip()):
-        raise Refusal(400, f'"{name}" is needed.')
-    return (value and value.strip().encode("utf-8", "replace").decode()) or None
+    return value and value.strip().encode("utf-8", "replace").decode()
 
 
 async def body(request: web.Request, *known: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What an operator is shown, as plain data. The API sends it as it is, and the console draws it."""
 
+import time
 from typing import Any
 
 from aiohttp import web
@@ -7,12 +8,13 @@ from aiohttp import web
 from proxy.admin.access import SERVICES, Refusal, require
 from proxy.audit.causes import tell
 from proxy.audit.records import iso
-from proxy.memory.conversation import Conversation
+from proxy.memory.standing import Family
 from proxy.store import inbox
 from proxy.store.log import Filter
-from proxy.store.rows import Approval
+from proxy.store.rows import Approval, ConversationRow
 from proxy.store.search import Page, search
 from proxy.turn.approvals.rows import masked, shown
+from proxy.turn.services import Services
 
 
 def records_of(page: Page) -> list[dict[str, Any]]:
@@ -24,6 +26,10 @@ def approval_for(request: web.Request, approval: Approval) -> dict[str, Any]:
     if "approve" in require(request, "read", "approve").may:
         return shown(approval)
     return masked(shown(approval), request.app[SERVICES].setup.redactor)
+
+
+def can_be_answered(approval: Approval) -> bool:
+    return approval.state == "open" and time.time() < approval.expires
 
 
 async def stored_approval(request: web.Request, id: str) -> Approval | None:
@@ -39,26 +45,28 @@ async def open_approvals(request: web.Request, limit: int, after: str | None) ->
     return [approval_for(request, approval) for approval in found], more and bool(found)
 
 
-async def conversation(request: web.Request, limit: int, before: int | None) -> tuple[dict[str, Any], int | None]:
+async def conversation(
+    request: web.Request, name: str, limit: int, before: int | None
+) -> tuple[dict[str, Any], int | None]:
     """Its labels and latest records, and where the earlier ones go on from."""
-    store, name = request.app[SERVICES].store, request.match_info["id"]
-    threads = [Conversation.from_row(row) for row in await inbox.conversations_named(store, name)]
+    store = request.app[SERVICES].store
+    threads = [await _thread(request.app[SERVICES], row) for row in await inbox.conversations_named(store, name)]
     page = await search(store, Filter(conversation=name), limit, start=before)
     if not threads and not page.found and before is None:
         raise Refusal(404, "No conversation has this id. It may be past its retention.")
     story = {
         "id": name,
-        "labels": sorted({label for thread in threads for label in thread.labels}),
-        "threads": [_thread(thread) for thread in threads],
+        "labels": sorted({label["label"] for thread in threads for label in thread["labels"]}),
+        "threads": threads,
         "events": records_of(page),
     }
     return story, page.go_on_from
 
 
-def _thread(thread: Conversation) -> dict[str, Any]:
-    labels = [
-        {"label": name, "time": iso(label["time"]), "cause": label["cause"], "story": tell(label["cause"])}
-        for name, label in thread.labels.items()
-    ]
-    times = {"created": iso(thread.created), "touched": iso(thread.touched)}
-    return {"agent": thread.agent, "principal": thread.principal, **times, "labels": labels}
+async def _thread(services: Services, row: ConversationRow) -> dict[str, Any]:
+    """One agent's side of a conversation, with the labels that its next request would meet."""
+    family = await Family.read(services.store, row.name, row.principal, services.setup.rulebooks)
+    causes = family.causes(row.agent, time.time()) if row.agent in family.members else {}
+    labels = [{"label": name, "cause": cause, "story": tell(cause)} for name, cause in sorted(causes.items())]
+    times = {"created": iso(row.created), "touched": iso(row.touched)}
+    return {"agent": row.agent, "principal": row.principal, **times, "labels": labels}

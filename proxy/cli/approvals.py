@@ -1,13 +1,21 @@
 """`ecluse approvals`, and what `approve` and `reject` share."""
 
-import getpass
-import os
 import sys
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from proxy.cli.common import FAILED, config_option, echo_json, json_option, load_config, on_store
+from proxy.cli.common import (
+    FAILED,
+    config_option,
+    echo_json,
+    json_option,
+    load_config,
+    on_store,
+    operator_name,
+    reported,
+    while_read,
+)
 
 if TYPE_CHECKING:
     from proxy.store.store import Store
@@ -32,7 +40,9 @@ def command(config_path: str | None, as_json: bool) -> None:
             count += len(page)
         return count
 
-    count = on_store(load_config(config_path), print_all, lambda: 0)
+    count = 0
+    with while_read():
+        count = on_store(load_config(config_path), print_all, lambda: 0)
     if not as_json:
         hint = f"{count} waiting. Answer with `ecluse approve ID` or `ecluse reject ID`."
         click.echo(hint if count else "No call is waiting for approval.", err=True)
@@ -46,7 +56,6 @@ def answer(
     note: str | None,
     as_json: bool,
 ) -> None:
-    from proxy.cli.common import reported
     from proxy.turn.approvals.answers import LONGEST_NOTE, Answer, Result, settle
     from proxy.turn.setup import redactor_of
 
@@ -55,7 +64,7 @@ def answer(
     config = load_config(config_path)
     with reported():
         redactor = redactor_of(config)
-    said = Answer(decision, _system_user(), scope, note and note.encode("utf-8", "replace").decode())
+    said = Answer(decision, operator_name(), scope, note and note.encode("utf-8", "replace").decode())
     result: Result = on_store(config, lambda store: settle(store, redactor, id.strip(), said), lambda: "not_found")
     if as_json:
         echo_json({"result": result})
@@ -63,13 +72,6 @@ def answer(
         click.echo(result.replace("_", " "))
     if result != "answered":
         sys.exit(FAILED)
-
-
-def _system_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"uid {os.getuid()}"
 
 
 def _print(approval: dict[str, Any]) -> None:

@@ -35,7 +35,12 @@ def _soonest(column: str) -> Any:
 
 
 _EXPIRING, _UNTOLD = _soonest("expires"), _soonest("notify_at")
-_NAMED = select(conversations).where(conversations.c.name == bindparam("name")).order_by("created").limit(100)
+_NAMED = (
+    select(conversations)
+    .where(conversations.c.name == bindparam("name"), conversations.c.agent != "")
+    .order_by("created")
+    .limit(50)
+)
 
 
 async def count_waiting(store: Store) -> int:

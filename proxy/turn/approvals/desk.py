@@ -97,7 +97,8 @@ class Desk:
         if said and said.decision != "ask":
             state: ApprovalState = "approved" if said.decision == "allow" else "rejected"
             note = "The approval hook failed." if said.error else said.reason
-            return settled(approval, state, self._entry.now, by="hook", note=note, scope="call", error=said.error)
+            error = said.error and self._court.log.redactor.text(said.error)
+            return settled(approval, state, self._entry.now, by="hook", note=note, scope="call", error=error)
         now = self._entry.now
         still_open = sum(stored.state == "open" and now < stored.expires for stored in self._stored.values())
         return approval if still_open < MOST_OPEN else None
@@ -145,7 +146,7 @@ class Desk:
         if stored is None or stored.state != approval.state:
             changes.events.append(record_of(approval, self._court.log.redactor))
             if data.get("error"):
-                changes.events[-1].record["error"] = self._court.log.redactor.text(data["error"])
+                changes.events[-1].record["error"] = data["error"]
         if not hold and (data["request"], data["call_id"]) != (self._court.log.request, case.client_id):
             # The approval was opened for an earlier try of this call; the log must answer for this one too.
             outcome = "asked" if case.is_waiting else approval.state

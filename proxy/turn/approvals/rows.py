@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from proxy.audit.records import Recorder, iso
-from proxy.audit.redaction import Redactor
+from proxy.audit.redaction import MASK, Redactor
 from proxy.store.rows import Approval, ApprovalState, Event, decode, encode
 
 # These can quote the arguments unmasked, so they go with them.
@@ -54,10 +54,7 @@ def shown(approval: Approval) -> dict[str, Any]:
 def masked(approval: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
     """The same, for an operator who may not answer it: no more than the log shows."""
     args = redactor.args(approval["args"])
-    explain = Recorder(redactor, "")._explanation
-    asks = [
-        ask | {"reason": explain(ask["reason"], approval["args"], args, quotes_values=False)}
-        for ask in approval["asks"]
-    ]
+    hide = redactor.text if args == approval["args"] else lambda _: MASK  # a reason may quote a masked value
+    asks = [ask | {"reason": hide(ask["reason"])} for ask in approval["asks"]]
     hidden = {"args": args, "arguments": None, "context": redactor.args(approval["context"]), "masked": True}
     return approval | hidden | {"asks": asks, "reason": asks[0]["reason"]}

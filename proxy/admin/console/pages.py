@@ -1,0 +1,79 @@
+"""The console's pages. They only read: its script answers through the API, as any other client would."""
+
+import time
+
+from aiohttp import web
+
+from proxy.admin import asked, views
+from proxy.admin.access import OPERATOR, SERVICES, require
+from proxy.admin.console import plots
+from proxy.admin.console.drawing import draw
+from proxy.store import inbox, summaries
+from proxy.store.search import search
+
+routes = web.RouteTableDef()
+
+FEED_PAGE, INBOX_PAGE, TIMELINE_PAGE = 50, 20, 200
+
+
+@routes.get("/")
+async def feed(request: web.Request) -> web.Response:
+    if "read" not in request[OPERATOR].may:
+        return await waiting(request)
+    given = asked.parameters(request, *asked.FILTERS, "before")
+    services = request.app[SERVICES]
+    page = await search(services.store, asked.filter_of(given), FEED_PAGE, start=asked.number(given, "before"))
+    return await _page(
+        request,
+        "feed",
+        records=views.records_of(page)[::-1],
+        filters={name: value for name, value in given.items() if name != "before"},
+        is_latest="before" not in given,
+        earlier=page.go_on_from,
+        agents={name: name for name in services.setup.settings.agents},
+    )
+
+
+@routes.get("/inbox")
+async def waiting(request: web.Request) -> web.Response:
+    require(request, "read", "approve")
+    given = asked.parameters(request, "id", "after")
+    if "id" in given:
+        found = await views.stored_approval(request, given["id"])
+        approvals = [views.approval_for(request, found)] if found and views.can_be_answered(found) else []
+        return await _page(request, "inbox", approvals=approvals, more=False, only=given["id"])
+    approvals, more = await views.open_approvals(request, INBOX_PAGE, given.get("after"))
+    return await _page(request, "inbox", approvals=approvals, more=more, only=None)
+
+
+@routes.get("/conversation")
+async def conversation(request: web.Request) -> web.Response:
+    require(request, "read")
+    given = asked.parameters(request, "id", "before")
+    story, earlier = await views.conversation(
+        request, given.get("id", ""), TIMELINE_PAGE, asked.number(given, "before")
+    )
+    return await _page(request, "conversation", story=story, earlier=earlier)
+
+
+@routes.get("/overview")
+async def overview(request: web.Request) -> web.Response:
+    require(request, "read")
+    name = asked.choice(asked.parameters(request, "period"), "period", plots.PERIODS, "24h")
+    period = plots.PERIODS[name]
+    first = int(time.time()) // period.grain - period.slots + 1
+    counts = await summaries.calls_by_slot(request.app[SERVICES].store, period.grain, first)
+    return await _page(request, "overview", period=name, periods=plots.PERIODS, plot=plots.plot(counts, period, first))
+
+
+@routes.get("/pulse")
+async def pulse(request: web.Request) -> web.Response:
+    """An open page asks this every second, and is drawn again only when the answer changes."""
+    require(request, "read", "approve")
+    store = request.app[SERVICES].store
+    return web.json_response({"newest": await summaries.newest_id(store), "waiting": await inbox.count_waiting(store)})
+
+
+async def _page(request: web.Request, name: str, **values: object) -> web.Response:
+    count = await inbox.count_waiting(request.app[SERVICES].store)
+    return draw(request, name, waiting=count, **values)
