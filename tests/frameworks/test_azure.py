@@ -4,6 +4,7 @@ import pytest
 from openai import AsyncAzureOpenAI
 
 from tests.support.agents import ChatAgent, ResponsesAgent
+from tests.support.proxies import BANK_POLICY
 from tests.support.script import call, say
 
 
@@ -19,7 +20,8 @@ async def test_azures_routes_are_guarded(site, model, client, path):
                 azure_endpoint=self.url, api_key=self.key, api_version="2025-04-01-preview", http_client=self.http
             )
 
-    agent = OnAzure((await site.start()).url)
+    proxy = await site.start(BANK_POLICY + '[agents.azure]\nupstream = "UPSTREAM"')
+    agent = OnAzure(f"{proxy.url}/agents/azure")
     model.will(call("web_search"), call("lookup_customer_account"), call("web_search"), say("I could not search."))
 
     async with agent.http:
