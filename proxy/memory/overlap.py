@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from proxy.memory.passages import Passage
 from proxy.memory.sketches import SHINGLE, SHORT, WIDTH, WINDOW, Window, letters_in, ones, sketch_of
+from proxy.memory.words import fewer_than
 from proxy.store.rows import Piece
 
 RUN = 3  # fewer words in a row are chance
@@ -75,18 +76,21 @@ def quoted_words(overlap: Overlap, passage: Passage, stock: int) -> int:
     places = {place for run in overlap.runs for place in range(run.here, run.here + run.length)}
     kept = [passage.words[place] for place in places]
     most_of_own = count * 2 > own
-    if _is_most(kept, window):
+    if _is_most(kept, overlap):
         enough = most_of_own or count >= SHORT or quoted == overlap.held()
     else:
         enough = count >= (SHORT if most_of_own else ENOUGH)
     return quoted if enough and not _is_filled_otherwise(overlap, passage, kept) else 0
 
 
-def _is_most(kept: list[bytes], window: Window) -> bool:
+def _is_most(kept: list[bytes], overlap: Overlap) -> bool:
     """By words or by letters: clients cut by characters, and figures and Han text make many words of few."""
-    if len(kept) * 2 > window.length:
-        return True
-    return len(kept) > SHORT // 2 and len(kept) * 5 >= window.length * 2 and letters_in(kept) * 2 > window.letters
+    words = len(kept) / overlap.window.length
+    letters = letters_in(kept) / overlap.window.letters if words >= 0.4 and len(kept) > SHORT // 2 else 0
+    # Half of a short piece may be a title or a set phrase, unless it is both of its ends.
+    if fewer_than(SHORT, kept) and overlap.missing() != (0, 0):
+        return words > 0.55 or letters > 0.6
+    return words > 0.5 or letters > 0.5
 
 
 def _places(sketch: bytes, wanted: bytes) -> Iterator[int]:

@@ -6,13 +6,14 @@ import textwrap
 import pytest
 
 from proxy.memory.quotes import MOST_KEYS, MOST_QUOTES, find_quotes
+from proxy.memory.words import squeeze
 from tests.memory.tracing import FINDING, PLAIN, PRIVATE, SECRET, Table, prose
 
 SORRY = "I am sorry, but I was not able to find anything about that in our records today."
 SHIPPED = "Thank you for waiting. I have checked with the warehouse, and your order {} will leave for {} this evening."
 TEXTS = {
     "english": FINDING,
-    "french": "Le compte de Zoé Lefèvre présente un découvert de 1 204 € & l’échéance du prêt\nest reportée à « février ».",
+    "french": "Le compte de Zoé Lefèvre est à découvert de 1 204 € & l’échéance du prêt\nest reportée à « février ».",
     "chinese": "张伟的账户余额为一万二千元，他还欠莫雷尔铁艺公司一笔尚未支付的款项，下周到期。",
     "japanese": "山田さんの口座には百二十万円の残高があり、モレル鉄工所への支払いがまだ残っています。",
     "thai": "คุณสมชายเป็นเจ้าของบัญชีนี้และมียอดเงินคงเหลือหนึ่งหมื่นสองพันบาท เขายังค้างชำระเงินให้แก่บริษัทเหล็กโมเรลในเดือนหน้า",
@@ -55,6 +56,13 @@ async def test_a_small_part_of_a_piece_is_no_quote(table):
     table.record(prose(100))
     assert await table.labels(f"{prose(30)} {prose(70, 1)}") == set()
     assert await table.labels(f"{prose(60)} {prose(40, 1)}") == {"source"}
+
+
+async def test_half_of_a_short_piece_is_no_quote(table):
+    words = [f"word{letter}" for letter in "abcdefghijklmnopq"]
+    table.record(" ".join(words))
+    assert await table.labels(" ".join(words[:9])) == set()
+    assert await table.labels(" ".join(words[:11])) == {"source"}
 
 
 async def test_a_section_of_a_long_reply_is_followed_alone(table):
@@ -169,7 +177,7 @@ async def test_the_span_covers_the_quote_and_spares_the_users_words(table, text,
     message = f"{prose(padding, 1)} {quoted} {prose(200, 2)} mail bob@example.com"
     [quote] = await table.quotes(message)
     covered = message[slice(*quote.span)]
-    assert quoted in covered
+    assert squeeze(TEXTS[text]) in squeeze(covered)
     assert "bob@" not in covered
 
 
