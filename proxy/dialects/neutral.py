@@ -146,6 +146,11 @@ class Exchange(ABC):
     def read_events(self, events: Iterable[Event]) -> bytes:
         """Read more of a reply that comes as a stream."""
 
+    @property
+    @abstractmethod
+    def has_ended(self) -> bool:
+        """Whether this round's stream has had its last event, after which nothing more is read of it."""
+
     @abstractmethod
     def end_of_stream(self) -> Reply:
         """The provider closed its stream. Raises BadReply if that was before the reply's end."""

@@ -39,7 +39,8 @@ def evidence(history: History, conversation: Conversation, lessons: Lessons) -> 
 def _results(history: History) -> Iterator[Result]:
     """Those whose call is in the history. A program can return anything, so its result is no tool's."""
     for index, message in enumerate(history.messages):
-        if message.role == "tool" and (call := history.call_answered_by(index)) and call.tool != PROGRAM_TOOL:
+        call = history.call_answered_by(index) if message.role == "tool" else None
+        if call and call.tool.name != PROGRAM_TOOL.name:  # in whichever namespace
             yield Result(call.tool, call.arguments, message.text)
 
 

@@ -55,6 +55,7 @@ class Conversation:
     has_rounds: bool = False
     borrowed: dict[str, list[list[int]]] = field(default_factory=dict)  # by message: spans that are not its author's
     all_borrowed: bool = False  # there were too many to keep, so none of the user's words can be trusted
+    has_siblings: bool = False  # its name is in use under another agent; not stored
 
     @classmethod
     def begin(cls, agent: str, principal: str | None, now: float, name: str | None = None) -> Self:

@@ -118,7 +118,7 @@ class Entry:
         """A request with no ids whose history has this key may continue the conversation."""
         conversation, earlier = self.conversation, self.ledger.marks.get(point)
         visits = [visit for visit in decode(earlier.data)["visits"] if visit[0] != conversation.key] if earlier else []
-        visits = [*visits[1 - MOST_VISITS :], [conversation.key, conversation.tick(self.now)]]
+        visits = [*visits[1 - MOST_VISITS :], [conversation.key, conversation.tick(self.now), conversation.charged]]
         self.changes.marks.append(Mark(point, conversation.key, self.now, encode({"visits": visits})))
         conversation.head = point
 

@@ -29,7 +29,7 @@ class Handouts:
     async def prepare(self, texts: Sequence[str], attempts: Sequence[Attempt]) -> None:
         thread, rulebook = self._thread, self._rulebook
         conversation = thread.conversation
-        carries = bool(conversation.labels or conversation.charged)
+        carries = bool(conversation.labels or conversation.charged or thread.may_be_owed_labels)
         if not (
             carries
             or thread.memory.traces_all_arguments

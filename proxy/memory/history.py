@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from proxy.dialects.neutral import Message
 from proxy.memory.conversation import Conversation
+from proxy.memory.ids import core_of
 from proxy.memory.keys import Keys, utf8
 from rules.calls import Call
 
@@ -17,16 +18,21 @@ SEEN_BYTES = 256 * DIGEST_SIZE
 class Unseen(NamedTuple):
     indices: list[int]
     surely_from: int = 0  # those before this one may only have slipped out of the conversation's memory
+    doubtful: Sequence[int] = ()  # they look known, but their calls' ids are too plain to be sure of it
 
 
 def _fingerprints(messages: Sequence[Message]) -> list[str]:
     """What every client echoes unchanged: not a call's arguments, nor the space around a reply."""
     return [
-        f"{m.role}\0{m.answers}\0{m.text}\1"
-        if m.role != "assistant"
-        else f"\2{' '.join([c.id + c.tool.name for c in m.calls]) if m.calls else ''}\0{m.text.strip()}\1"
+        f"{m.role}\0{m.answers}\0{m.text}\1" if m.role != "assistant" else f"\2{_ids_of(m)}\0{m.text.strip()}\1"
         for m in messages
     ]
+
+
+def _ids_of(reply: Message) -> str:
+    if reply.calls:
+        return " ".join([call.id + call.tool.name for call in reply.calls])
+    return "" if reply.text else " ".join(reply.refs)  # a reference or a sealed summary has nothing else to go by
 
 
 class History:
@@ -60,13 +66,23 @@ class History:
         if not length:
             return Unseen(list(range(len(messages))))
         if length <= len(messages) and self.prefix(length) == digest:
-            after = range(length, len(messages))
-            return Unseen([i for i in after if messages[i].role != "assistant" or self.digest(messages[i]) not in seen])
+            return Unseen([i for i in range(length, len(messages)) if not self._is_echo(i, length, seen)])
         # The client trimmed, edited or branched the history, so each message is taken alone.
         known = {seen[start : start + DIGEST_SIZE] for start in range(0, len(seen), DIGEST_SIZE)}
         is_known = [self.keys.digest(fingerprint) in known for fingerprint in _fingerprints(messages)]
         last_known = max((i for i, flag in enumerate(is_known) if flag), default=0)
-        return Unseen([i for i, flag in enumerate(is_known) if not flag], last_known if len(seen) >= SEEN_BYTES else 0)
+        return Unseen(
+            [i for i, flag in enumerate(is_known) if not flag],
+            last_known if len(seen) >= SEEN_BYTES else 0,
+            [i for i, m in enumerate(messages) if is_known[i] and any(core_of(call.id) is None for call in m.calls)],
+        )
+
+    def _is_echo(self, index: int, first_new: int, seen: bytes) -> bool:
+        """Only the first new message can be the last reply. A later call that looks like an old one is another call."""
+        message = self.messages[index]
+        return (
+            message.role == "assistant" and (index == first_new or not message.calls) and self.digest(message) in seen
+        )
 
     def newest_first(self) -> Iterator[tuple[str, str]]:
         """Every id in it: ("call", id) or ("ref", token)."""

@@ -44,6 +44,9 @@ class Inheritance:
                 self._take(sources[conversation], index, "call_id", counts=True)
         for quote in quotes:
             self._from_quote(quote, sources.get(quote.conversation))
+        for index, spans in self.borrowed.items():
+            if messages[index].role in ("user", "system"):
+                self._lessons.borrowed[self._history.digest(messages[index]).hex()] = spans
 
     def _ids_held(self) -> dict[int, int]:
         """The keys of the new messages' own ids, each with its message."""
@@ -77,14 +80,17 @@ class Inheritance:
         return [quote._replace(message=indices[quote.message]) for quote in quotes]
 
     def _from_fork(self) -> None:
-        """If a conversation without some label reached this same point, nothing in the history needs that label."""
-        if not self._found.forked_from:
+        """If a conversation reached this same point without some label, or with no counts, the history needs none."""
+        visits = self._found.forked_from
+        if not visits:
             return
-        had = [self._memory.labels_of(source, before=time) for source, time in self._found.forked_from]
-        source = self._found.forked_from[-1][0]
+        had = [self._memory.labels_of(visit.conversation, before=visit.time) for visit in visits]
+        source = visits[-1].conversation
         self._lessons.borrowed |= source.borrowed
         for name in set(had[0]).intersection(*had):
             self._lessons.labels.append(FoundLabel(name, source.hand_on(had[-1][name]["cause"], "history"), True))
+        if all(visit.was_charged for visit in visits):
+            self._share_counts(source)
 
     def _from_quote(self, quote: Quote, source: Conversation | None) -> None:
         self.borrowed.setdefault(quote.message, []).append(list(quote.span))
@@ -100,12 +106,17 @@ class Inheritance:
     def _take(
         self, source: Conversation, index: int, how: str, *, counts: bool, only: Iterable[str] | None = None, **hop: Any
     ) -> None:
-        labels, own, lessons = self._memory.labels_of(source), self._own, self._lessons
+        labels, lessons = self._memory.labels_of(source), self._lessons
         if index < len(self._history.messages):
             hop |= {"message": index + 1, "role": self._history.messages[index].role}
         for name in labels if only is None else only:
             if not any(known.label == name and known.is_new for known in lessons.labels):
                 cause = source.hand_on(labels[name]["cause"], how, **hop)
                 lessons.labels.append(FoundLabel(name, cause, index >= self._unseen.surely_from))
-        if counts and (source.agent, source.principal) == (own.agent, own.principal):
-            lessons.founders += [founder for founder in source.founders if founder not in lessons.founders]
+        if counts:
+            self._share_counts(source)
+
+    def _share_counts(self, source: Conversation) -> None:
+        own, founders = self._own, self._lessons.founders
+        if (source.agent, source.principal) == (own.agent, own.principal):
+            founders += [founder for founder in source.founders if founder not in founders]

@@ -36,7 +36,7 @@ class Learner:
         self._new = set(self._unseen.indices)
         # Today's policy applies to what was read under another.
         again = bool(conversation.policy) and conversation.policy != memory.policy
-        self._indices = range(len(history.messages)) if again else self._unseen.indices
+        self._indices = range(len(history.messages)) if again else sorted({*self._new, *self._unseen.doubtful})
         self._again = again
         seen = b"".join([history.digest(history.messages[i]) for i in self._unseen.indices[-256:]])
         self._lessons = Lessons(history.cursor, seen)
@@ -64,7 +64,7 @@ class Learner:
             message = self._history.messages[index]
             calls = [call for call in (*message.calls, *message.hosted) if self._again or not self._is_recorded(call)]
             answered = self._history.call_answered_by(index) if message.role == "tool" else None
-            if answered and (answered.tool == PROGRAM_TOOL or self._rulebook.may_label(answered.tool)):
+            if answered and (answered.tool.name == PROGRAM_TOOL.name or self._rulebook.may_label(answered.tool)):
                 calls.append(answered)
             for call in calls:
                 if id(call) not in self._attempts:
@@ -75,9 +75,9 @@ class Learner:
             message = self._history.messages[index]
             if message.role == "tool":
                 self._from_result(index, message, facts)
-            elif message.role != "assistant":
+            elif message.role == "user":
                 self._from_prompt(index, message)
-            elif facts:
+            elif message.role == "assistant" and facts:
                 for position, call in enumerate((*message.calls, *message.hosted)):
                     if self._again or not self._is_recorded(call):
                         self._from_call(index, position, call, facts)
@@ -101,13 +101,10 @@ class Learner:
                     lessons.charges.append(FoundCharge(charge, f"{identity} {use} {repeat}", mark and mark.time))
 
     def _from_prompt(self, index: int, message: Message) -> None:
-        if message.role == "user":
-            self._by_text(index, message, None)
+        self._by_text(index, message, None)
         if spans := self._inheritance.borrowed.get(index):  # a sub-agent's answer, a task, a summary
-            self._lessons.borrowed[self._history.digest(message).hex()] = spans
             quoted = message.text[min(start for start, _ in spans) : max(end for _, end in spans)]
-            if message.role == "user":
-                self._by_shape(index, quoted, None, None)
+            self._by_shape(index, quoted, None, None)
 
     def _from_result(self, index: int, message: Message, facts: Facts | None) -> None:
         tools, carried = self._origin_of(index, message, facts)

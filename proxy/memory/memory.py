@@ -50,7 +50,11 @@ class Memory:
         """These conversations, and the rest of their families."""
         families = {split_key(key)[0] for key in keys if key}
         rows = await self.store.families(families) if families else []
-        return {row.family + row.agent: Conversation.from_row(row) for row in rows}
+        found, members = [Conversation.from_row(row) for row in rows], [row.family for row in rows]
+        if len(set(members)) < len(members):
+            for conversation in found:
+                conversation.has_siblings = members.count(conversation.family) > 1
+        return {conversation.key: conversation for conversation in found}
 
     def labels_of(self, conversation: Conversation, before: float = float("inf")) -> dict[str, Label]:
         """What another conversation had at some time, by today's policy."""

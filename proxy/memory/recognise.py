@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from proxy.dialects.neutral import BadRequest, Request
 from proxy.memory.conversation import Conversation
@@ -13,13 +14,21 @@ from proxy.store.rows import Mark, decode
 NEWEST_IDS = 3  # nearly always enough, so a long history costs no more look-ups than a short one
 
 
+class Visit(NamedTuple):
+    """A conversation that once stood at some point of a history."""
+
+    conversation: Conversation
+    time: float
+    was_charged: bool
+
+
 @dataclass(slots=True)
 class Recognition:
     conversation: Conversation
     by_id: bool = False
     claim: int | None = None  # known by its history alone: ours only while its head is still this
     followed: Mark | None = None  # of the reply that the request continues on the provider's side
-    forked_from: list[tuple[Conversation, float]] = field(default_factory=list)  # with when each stood at that point
+    forked_from: list[Visit] = field(default_factory=list)
     marks: dict[int, Mark] = field(default_factory=dict)
 
 
@@ -35,7 +44,9 @@ async def recognise(
     stated = await _stated_ids(memory, request, found, strict=strict)
     if caller.conversation:
         named = found.conversation
-        found.conversation = (await memory.conversations([named.key])).get(named.key, named)
+        family = await memory.conversations([named.key])
+        named.has_siblings = bool(family)
+        found.conversation = family.get(named.key, named)
         return found
 
     ids = (key for kind, token in history.newest_first() if (key := memory.mark_of(kind, token)) is not None)
@@ -80,14 +91,15 @@ async def _by_history(memory: Memory, caller: Caller, history: History, found: R
     sent_again = point_key(memory, caller, "again" + history.cursor[1])
     marks = await memory.store.marks([sent_again] if ends_on is None else [sent_again, ends_on])
     visits = {key: decode(mark.data)["visits"] for key, mark in marks.items()}
-    conversations = await memory.conversations([key for visited in visits.values() for key, _ in visited])
+    conversations = await memory.conversations([key for visited in visits.values() for key, *_ in visited])
     for point in sent_again, ends_on:
-        visitors = _owned(caller, (conversations.get(key) for key, _ in visits.get(point or 0, ())))
+        visitors = _owned(caller, (conversations.get(key) for key, *_ in visits.get(point or 0, ())))
         waiting = [visitor for visitor in visitors if visitor.head == point]
         if len(waiting) == 1 and waiting[0].key not in memory.in_flight:
             found.conversation, found.claim = waiting[0], point
             return
-    found.forked_from = [(conversations[key], at) for key, at in visits.get(ends_on or 0, ()) if key in conversations]
+    earlier = visits.get(ends_on or 0, ())
+    found.forked_from = [Visit(conversations[key], *rest) for key, *rest in earlier if key in conversations]
 
 
 def _owned(caller: Caller, conversations: Iterable[Conversation | None]) -> list[Conversation]:

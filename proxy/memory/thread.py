@@ -43,6 +43,12 @@ class Thread:
         found = await recognise(memory, caller, exchange.request, history, time.time(), strict=strict)
         return cls(memory, caller, history, found, log)
 
+    @property
+    def may_be_owed_labels(self) -> bool:
+        """Whether the next step could give it some of today's policy, or of its namesake under another agent."""
+        conversation = self.conversation
+        return conversation.has_siblings or conversation.policy not in ("", self.memory.policy)
+
     def let_go(self) -> None:
         self.memory.in_flight.discard(self._in_flight)
 

@@ -24,6 +24,8 @@ async def police_hosted_tools(court: Court, exchange: Exchange) -> None:
             _record(court, entry, cases, is_sent=_stuck(offers, cases) is None)
         return unanswered
 
+    if await _changes_nothing(court, cases, facts):
+        return
     while case := await court.thread.step(judge_and_record, marks=court.thread.pause_marks()):
         await court.consult(case)
     if stuck := _stuck(offers, cases):
@@ -31,6 +33,19 @@ async def police_hosted_tools(court: Court, exchange: Exchange) -> None:
         raise BadRequest(f"This request always runs {tool}, which Ecluse's policy refuses here: {stuck.refusal}", 403)
     if refused := [offer for offer, case in zip(offers, cases, strict=True) if case.refusal is not None]:
         exchange.withdraw(refused)
+
+
+async def _changes_nothing(court: Court, cases: list[Case], facts: Facts) -> bool:
+    """An offer stands in every request. One that passes again and sets no new label is not worth a commit."""
+    thread, conversation = court.thread, court.thread.conversation
+    if thread.memory.scopes or thread.may_be_owed_labels:  # only a step knows all the labels
+        return False
+    if not all(conversation.has_used(case.attempt.call.tool) for case in cases):
+        return False
+    while case := _judge_together(court, cases, facts):
+        await court.consult(case)
+    findings = (case.verdict.findings[0] for case in cases)
+    return all(not finding.objections and facts.labels.issuperset(finding.sets) for finding in findings)
 
 
 def _judge_together(court: Court, cases: list[Case], facts: Facts) -> Case | None:

@@ -26,6 +26,9 @@ from proxy.turn.services import Services
 from proxy.turn.settle import Next, Settlement
 from proxy.turn.setup import Setup
 
+# A stream closes just after its last event, and its connection is then used again. Some providers keep it open.
+LINGER = 0.25
+
 Sink = Callable[[bytes], Awaitable[None]]
 
 
@@ -106,10 +109,16 @@ class Turn:
             self.waited -= time.perf_counter() - arrived
             if text:
                 await self._client(text)
+            if self._exchange.has_ended and linger.when() is None:
+                linger.reschedule(asyncio.get_running_loop().time() + LINGER)
 
         body, started = self._exchange.body(), time.perf_counter()
         try:
-            await self._provider.ask(body, receive)
+            async with asyncio.timeout(None) as linger:
+                await self._provider.ask(body, receive)
+        except TimeoutError:
+            if not linger.expired():
+                raise
         finally:
             self.waited += time.perf_counter() - started
         reply, text = receiver.close()

@@ -42,14 +42,18 @@ def read_call(name, arguments, id):
 
 
 def signature_after(lines, tools):
-    """Binds a reply to the tools and to all that came before it."""
+    """Binds a reply to the tools and to all that came before it. Like a real signature, it is never the same twice."""
+    return f"{new_id('')}-{_digest(lines, tools)}"
+
+
+def _digest(lines, tools):
     prefix = [(line.role, line.text, line.calls, line.answers, line.is_error) for line in lines]
     return hashlib.sha256(repr((prefix, tools)).encode()).hexdigest()
 
 
 def check_signatures(lines, tools):
     for index, line in enumerate(lines):
-        if line.signature and line.signature != signature_after(lines[:index], tools):
+        if line.signature and line.signature.partition("-")[2] != _digest(lines[:index], tools):
             raise Rejected(f"the signature in message {index} does not fit what comes before it")
 
 

@@ -73,6 +73,10 @@ class ChatExchange(Exchange):
         self._stream().read(events)
         return self._written()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._reader is not None and self._reader.is_done
+
     def end_of_stream(self) -> Reply:
         return self._accept(self._stream().end())
 

@@ -1,23 +1,21 @@
 """The ways in which a request switches on tools that the provider runs, and how each is switched off."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 from proxy.dialects import jsonio
 from proxy.dialects.chat.request import is_clients, objects_in
+from proxy.dialects.hosted import (
+    COMPOUND_MODEL,
+    COMPOUND_TOOLS,
+    ONLINE_SUFFIX,
+    SEARCH_MODEL,
+    hosted_tool,
+    is_web_plugin,
+    offered,
+)
 from proxy.dialects.neutral import Hosted, Json
-from rules.calls import HOSTED, Call, Tool
-
-WEB_SEARCH = "web_search"
-_VERSION = re.compile(r"(_preview|_v\d+|[_-]\d{4}[_-]?\d\d[_-]?\d\d)+$")
-_ANY_WEB_SEARCH = re.compile(r"(web|browser|google|live)_?search", re.IGNORECASE)
-_SEARCH_MODEL = re.compile(r"-search-(preview|api)|(^|/)sonar($|[-:])", re.IGNORECASE)
-_ONLINE = re.compile(r":online(?=:|$)", re.IGNORECASE)
-_COMPOUND_MODEL = re.compile(r"groq/compound|(^|/)compound(-beta|-mini|$)", re.IGNORECASE)
-_COMPOUND_DEFAULTS = (WEB_SEARCH, "visit_website", "code_interpreter")
-_CREDENTIAL = re.compile(r"auth(orization)?$|headers|secret|password|credential|key$|token$", re.IGNORECASE)
 
 Remover = Callable[[Json], object]
 
@@ -32,16 +30,7 @@ def find_offers(body: Json) -> list[Offer]:
 
 
 def _offer(kind: str, settings: Any, remove: Remover | None) -> Offer:
-    name = _VERSION.sub("", kind.removeprefix("openrouter:").removeprefix("$")[:200])
-    tool = Tool(HOSTED, WEB_SEARCH if _ANY_WEB_SEARCH.match(name) else name or "unknown")
-    arguments = jsonio.dumps(_without_credentials(settings) if isinstance(settings, dict) else {})
-    return Offer(Hosted(Call("", tool, arguments.decode()), removable=remove is not None), remove)
-
-
-def _without_credentials(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_credentials(item) for key, item in value.items() if not _CREDENTIAL.search(key)}
-    return [_without_credentials(item) for item in value] if isinstance(value, list) else value
+    return Offer(Hosted(offered(hosted_tool(kind), settings), removable=remove is not None), remove)
 
 
 def _in_tools(body: Json) -> Iterator[Offer]:
@@ -94,10 +83,10 @@ def _in_switches(body: Json) -> Iterator[Offer]:
     for key in "web_search_options", "search_parameters", "enable_search":  # OpenAI, xAI, Qwen
         value = body.get(key)
         if value is not None and value is not False and not (isinstance(value, dict) and value.get("mode") == "off"):
-            yield _offer(WEB_SEARCH, value, partial(_remove_key, key))
+            yield _offer("web_search", value, partial(_remove_key, key))
     for plugin in _list(body.get("plugins")):
-        if _is_web_plugin(plugin):
-            yield _offer(WEB_SEARCH, plugin, _remove_web_plugin)
+        if is_web_plugin(plugin):
+            yield _offer("web_search", plugin, _remove_web_plugin)
 
 
 def _list(value: Any) -> list[Any]:
@@ -108,12 +97,8 @@ def _remove_key(key: str, body: Json) -> None:
     body.pop(key, None)
 
 
-def _is_web_plugin(plugin: Any) -> bool:
-    return isinstance(plugin, dict) and plugin.get("id") == "web" and plugin.get("enabled") is not False
-
-
 def _remove_web_plugin(body: Json) -> None:
-    if others := [plugin for plugin in body.pop("plugins", ()) if not _is_web_plugin(plugin)]:
+    if others := [plugin for plugin in body.pop("plugins", ()) if not is_web_plugin(plugin)]:
         body["plugins"] = others
 
 
@@ -124,15 +109,15 @@ def _models(body: Json) -> list[str]:
 
 def _in_models(body: Json) -> Iterator[Offer]:
     for model in _models(body):
-        if _SEARCH_MODEL.search(model):
-            yield _offer(WEB_SEARCH, {"model": model}, None)
-        elif _ONLINE.search(model):
-            yield _offer(WEB_SEARCH, {"model": model}, _go_offline)
+        if SEARCH_MODEL.search(model):
+            yield _offer("web_search", {"model": model}, None)
+        elif ONLINE_SUFFIX.search(model):
+            yield _offer("web_search", {"model": model}, _go_offline)
 
 
 def _go_offline(body: Json) -> None:
     def offline(model: Any) -> Any:
-        return _ONLINE.sub("", model) if isinstance(model, str) else model
+        return ONLINE_SUFFIX.sub("", model) if isinstance(model, str) else model
 
     for key in body.keys() & {"model", "models"}:
         body[key] = [offline(model) for model in body[key]] if isinstance(body[key], list) else offline(body[key])
@@ -141,8 +126,8 @@ def _go_offline(body: Json) -> None:
 def _in_compound(body: Json) -> Iterator[Offer]:
     """Groq's compound models have their tools on by default, so taking one off their list is no sure way to stop it."""
     enabled = [str(kind) for kind in _enabled_tools(body)]
-    if any(map(_COMPOUND_MODEL.search, _models(body))):
-        for kind in enabled or _COMPOUND_DEFAULTS:
+    if any(map(COMPOUND_MODEL.search, _models(body))):
+        for kind in enabled or COMPOUND_TOOLS:
             yield _offer(kind, body.get("search_settings"), None)
     else:
         for kind in enabled:

@@ -48,7 +48,7 @@ class StreamReader:
         self._request, self._bounds, self._identity, self._writer = request, bounds, identity, writer
         self._round = Round({}, [])
         self._drafts: dict[int, _Draft] = {}
-        self._done = False
+        self.is_done = False
         self._mould: Mould | None = None
         self._unused_moulds = 0
 
@@ -62,16 +62,16 @@ class StreamReader:
 
     def end(self) -> Round:
         drafts = [self._drafts[index] for index in sorted(self._drafts)]
-        if not drafts or not (self._done or all(draft.finished for draft in drafts)):
+        if not drafts or not (self.is_done or all(draft.finished for draft in drafts)):
             raise BadReply("its stream ended before the reply did")
         self._round.choices = [self._choice(draft) for draft in drafts]
         return self._round
 
     def _read_event(self, name: bytes, data: bytes) -> None:
-        if self._done or name == b"ping":
+        if self.is_done or name == b"ping":
             return
         if data.startswith(b"[DONE]"):
-            self._done = True
+            self.is_done = True
             return
         chunk = self._parse(name, data)
         choices = choices_in(chunk)

@@ -105,6 +105,10 @@ class MessagesExchange(Exchange):
         self._round.read_events(events)
         return self._take()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._round.has_ended
+
     def end_of_stream(self) -> Reply:
         return self._round.reply()
 

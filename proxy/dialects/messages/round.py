@@ -34,7 +34,7 @@ class Round:
         self.raw: bytes | None = None  # the provider's own bytes, if they may be passed on
         self._bounds, self._writer = bounds, writer
         self._open: dict[int, Block] = {}
-        self._ended = False
+        self.has_ended = False
 
     def read_whole(self, raw: bytes) -> Reply:
         message, plain = reply_object(raw, self._bounds)
@@ -50,7 +50,7 @@ class Round:
 
     def read_events(self, events: Iterable[Event]) -> None:
         for name, data in events:
-            if self._ended:
+            if self.has_ended:
                 return
             event = _parse(name, data)
             kind = event.get("type")
@@ -62,7 +62,7 @@ class Round:
                 self._read(kind, event, data)
 
     def reply(self) -> Reply:
-        if not self._ended:
+        if not self.has_ended:
             raise BadReply("its stream ended before the reply did")
         calls = [Call(string(b.start.get("id")), called_tool(b.start), b.arguments or "") for b in self.calls]
         tokens = sum(count for name in _TOKEN_COUNTS if type(count := self.usage.get(name)) is int and count > 0)
@@ -169,7 +169,7 @@ class Round:
     def _end(self) -> None:
         for block in self._open.values():
             self._close(block)
-        self._ended = True
+        self.has_ended = True
         if self.calls and self.ending.get("stop_reason") == "max_tokens":
             last = self.blocks[-1]
             if (

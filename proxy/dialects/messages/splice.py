@@ -40,6 +40,8 @@ def splice(messages: list[Json], hidden: Mapping[int, Json], withdrawn: list[str
         restored = [_with_provider_ids(message, ids) if ids else message]
         if "content" in record:
             restored = _rounds(blocks_of(restored[0]), record)
+            if thinks(record) and not thinks(message):  # a client drops thinking when it changes what that is bound to
+                restored = _without_thinking(restored)
             if calls := [block for block in record["content"] if block["type"] == "tool_use"]:
                 answers = [_with_provider_ids(answer, ids) for answer in _answers(messages, place)]
                 place += len(answers)

@@ -1,15 +1,11 @@
 """The tools that a request offers: which the client runs, and which the provider would."""
 
-import re
 from typing import Any
 
-from proxy.dialects import jsonio
-from proxy.dialects.messages.content import MARK, listed, string
+from proxy.dialects.hosted import MCP, hosted_tool, offered, without_version
+from proxy.dialects.messages.content import MARK, listed, string, without
 from proxy.dialects.neutral import BadRequest, Hosted, Json
-from rules.calls import CLIENT, HOSTED, Call, Declaration, Tool
-
-MCP = Tool(HOSTED, "mcp")
-CODE_EXECUTION = Tool(HOSTED, "code_execution")
+from rules.calls import CLIENT, Declaration, Tool
 
 # The provider defines these and the client runs them. Any other type is taken to be hosted.
 _CLIENT_TYPES = frozenset({"custom", "bash", "text_editor", "memory", "computer", "wait"})
@@ -25,10 +21,6 @@ _TOOLSET_MEMBERS = {
     "computer_toolset": _POINTER_AND_KEYS + "cursor_position",
     "browser_toolset": _POINTER_AND_KEYS + _PAGES,
 }
-
-_VERSION = re.compile(r"_\d{4}[_-]?\d\d[_-]?\d\d$")
-_CREDENTIAL = re.compile(r"authoriz|authentic|^auth$|secret|passw|credential|cookie|headers|token$|key$", re.IGNORECASE)
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
 
 
 class Offer:
@@ -58,7 +50,7 @@ class Offer:
         kind = definition.get("type") or "custom"
         if not isinstance(kind, str):
             raise BadRequest("A tool's `type` must be a string.")
-        if kind == "custom" or (kind := _VERSION.sub("", kind)) in _CLIENT_TYPES:
+        if kind == "custom" or (kind := without_version(kind)) in _CLIENT_TYPES:
             if not isinstance(name := definition.get("name"), str):
                 raise BadRequest("A tool's `name` must be a string.")
             self.declared[Tool(CLIENT, name)] = Declaration(definition.get("input_schema"))
@@ -72,16 +64,7 @@ class Offer:
             self._host(key_of(definition), hosted_tool(kind), definition, removable)
 
     def _host(self, key: str, tool: Tool, settings: Json, removable: bool) -> None:
-        arguments = jsonio.dumps(_without_credentials(settings)).decode()
-        self.hosted.append((key, Hosted(Call("", tool, arguments), removable)))
-
-
-def hosted_tool(kind: str) -> Tool:
-    """The tool behind a definition's type, or behind the name in a `server_tool_use` block."""
-    kind = _VERSION.sub("", kind)
-    if kind.startswith("web_search"):
-        return Tool(HOSTED, "web_search")
-    return CODE_EXECUTION if kind.endswith("_code_execution") else Tool(HOSTED, kind)
+        self.hosted.append((key, Hosted(offered(tool, without(settings, MARK)), removable)))
 
 
 def key_of(definition: Json) -> str:
@@ -107,11 +90,3 @@ def _members(toolset: str, configs: Any) -> list[str]:
     return [
         name for name, config in members.items() if not isinstance(config, dict) or config.get("enabled") is not False
     ]
-
-
-def _without_credentials(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {k: _without_credentials(v) for k, v in value.items() if k != MARK and not _CREDENTIAL.search(k)}
-    if isinstance(value, list):
-        return [_without_credentials(item) for item in value]
-    return _URL_CREDENTIALS.sub("", value) if isinstance(value, str) and "://" in value else value

@@ -87,6 +87,10 @@ class ResponsesExchange(Exchange):
             raise unreadable(error) from None
         return self._written()
 
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._round.status)
+
     def end_of_stream(self) -> Reply:
         if not self._round.status:
             raise BadReply("its stream ended before the reply did")

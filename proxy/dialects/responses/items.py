@@ -7,8 +7,9 @@ from enum import Enum, auto
 from typing import Any
 
 from proxy.dialects import jsonio
+from proxy.dialects.hosted import hosted_tool
 from proxy.dialects.neutral import Json, Message
-from rules.calls import CLIENT, HOSTED, Call, Tool
+from rules.calls import CLIENT, Call, Tool
 
 
 class Malformed(Exception):
@@ -65,8 +66,6 @@ _RUN_BY_EITHER = {name for name in _KINDS if name == "shell_call" or name.starts
 _ENVELOPE = {"type", "id", "call_id", "status", "execution", "caller", "created_by"}
 _INERT_FIELDS = {"type", "id", "status", "text", "summary", "encrypted_content", "created_by"}
 _CALL_FIELDS = ("call_id", "arguments", "tool_calls", "function_call", "required_action", "choices")
-_VERSION = re.compile(r"(_preview|_v\d+|[_-]\d{4}[_-]?\d\d[_-]?\d\d)+$")
-_WEB_SEARCH = re.compile(r"(web|browser|google|live)_?search", re.IGNORECASE)
 _CALL_WORD = re.compile("call|tool|function|request|action|command|exec", re.IGNORECASE)
 
 
@@ -185,13 +184,6 @@ def _as_text(arguments: Any) -> str:
     if type(arguments) is str:
         return arguments
     return "" if arguments is None else jsonio.as_written(arguments)
-
-
-def hosted_tool(name: str) -> Tool:
-    name = _VERSION.sub("", name.removeprefix("openrouter:")[:200]) or "unknown"
-    if _WEB_SEARCH.match(name):
-        name = "web_search"
-    return Tool(HOSTED, "programmatic_tool_calling" if name == "program" else name)
 
 
 def _hosted_call(item: Json) -> Call:

@@ -1,13 +1,19 @@
 """The tools that a request offers, wherever it names them."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from proxy.dialects import jsonio
+from proxy.dialects.hosted import (
+    COMPOUND_MODEL,
+    COMPOUND_TOOLS,
+    ONLINE_SUFFIX,
+    SEARCH_MODEL,
+    hosted_tool,
+    is_web_plugin,
+    offered,
+)
 from proxy.dialects.neutral import Hosted, Json
-from proxy.dialects.responses.items import hosted_tool, in_container, objects, string
+from proxy.dialects.responses.items import in_container, objects, string
 from rules.calls import CLIENT, HOSTED, Call, Declaration, Tool
 
 _CLIENT_BUILT_INS = {
@@ -20,9 +26,6 @@ _CLIENT_BUILT_INS = {
     "tool_search": ("tool_search",),
     "video_read": ("video_read", "video_metadata"),
 }
-_CREDENTIAL = re.compile(r"authorization|headers|secret|password|credential|api.?key|token$", re.IGNORECASE)
-_URL_SECRETS = re.compile(r"(?<=//)[^/]*@|[?#].*", re.DOTALL)
-_SEARCH_MODEL = re.compile(r"-search-(preview|api)|:online\b|(^|/)sonar($|[-:])|^groq/compound", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -72,23 +75,12 @@ def is_hosted(definition: Json) -> bool:
 
 
 def offer(definition: Json) -> Call:
-    settings = _without_credentials({key: value for key, value in definition.items() if key != "type"})
-    return Call("", hosted_tool(string(definition, "type")), jsonio.dumps(settings).decode())
+    settings = {key: value for key, value in definition.items() if key != "type"}
+    return offered(hosted_tool(string(definition, "type")), settings)
 
 
 def plugin_offer(plugin: Json) -> Call | None:
-    """OpenRouter's older switch for its web search."""
-    if plugin.get("id") != "web" or plugin.get("enabled") is False:
-        return None
-    return offer({**plugin, "type": "web_search"})
-
-
-def _without_credentials(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_credentials(inner) for key, inner in value.items() if not _CREDENTIAL.search(key)}
-    if isinstance(value, list):
-        return [_without_credentials(inner) for inner in value]
-    return _URL_SECRETS.sub("", value) if isinstance(value, str) and "://" in value[:12] else value
+    return offer({**plugin, "type": "web_search"}) if is_web_plugin(plugin) else None
 
 
 def loaded_by(item: Json) -> Iterator[Json]:
@@ -104,10 +96,9 @@ def loaded_by(item: Json) -> Iterator[Json]:
 
 def implied_by(body: Json, model: str) -> Iterator[Hosted]:
     """Hosted tools that are switched on outside any list of tools."""
-    if _SEARCH_MODEL.search(model):
-        yield Hosted(offer({"type": "web_search"}), removable=False)
-    if model.startswith("groq/compound"):
-        yield Hosted(offer({"type": "code_interpreter"}), removable=False)
+    searches = ("web_search",) if SEARCH_MODEL.search(model) or ONLINE_SUFFIX.search(model) else ()
+    for kind in COMPOUND_TOOLS if COMPOUND_MODEL.search(model) else searches:
+        yield Hosted(offer({"type": kind}), removable=False)
     if isinstance(prompt := body.get("prompt"), dict):  # a stored prompt may bring any tool with it
         yield Hosted(offer({"type": "prompt", "id": prompt.get("id")}), removable=False)
     for plugin in objects(body, "plugins"):

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from proxy.dialects import jsonio
+from proxy.dialects.hosted import hosted_tool
 from proxy.dialects.neutral import Hosted, Json
-from proxy.dialects.responses.items import hosted_tool, objects
+from proxy.dialects.responses.items import objects
 from proxy.dialects.responses.tools import is_hosted, offer, plugin_offer
 from rules.calls import Call
 
