@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import AsyncIterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 
 from rich.text import Text
 
@@ -11,6 +11,7 @@ from proxy.cli.lines import Record, arguments_of, columns_of, local_time
 from proxy.cli.terminal import STYLES, console, foreign
 
 INDENT = " " * 22  # under what happened, past the time and the outcome
+MOST_KEPT_BACK = 512
 
 
 class Narrator:
@@ -19,11 +20,12 @@ class Narrator:
         self._day = ""
         self._calls: Counter[str] = Counter()
         self._hidden_rounds = 0
+        self._told: dict[str, Record] = {}  # each label's latest cause
 
     async def tell(self, story: AsyncIterable[Record], *, is_first: bool) -> None:
         if not is_first:
             self._out.print()
-        async for part in story:
+        async for part in _calls_before_their_approvals(story):
             told = {"conversation": _heading, "hidden_round": self._hidden_round}.get(part["kind"], self._record)
             self._out.print(Text("\n").join(told(part)))
         self._out.print("\n" + " ".join(self._summary()))
@@ -38,9 +40,10 @@ class Narrator:
         if record["kind"] == "call":
             self._calls[word] += 1
             what = f"{record['tool']} {arguments_of(record)}".rstrip()
-            details = list(_why_called_so(record))
+            details = list(_why_called_so(record, self._told))
         elif record["kind"] == "label":
             details = tell(record["cause"])
+            self._told[record["label"]] = record["cause"]
         yield Text.assemble((f"  {time}  ", "dim"), (f"{word:8}", STYLES.get(word, "")), "  ", foreign(what))
         for detail in details:
             yield Text(INDENT) + foreign(detail, "dim")
@@ -59,6 +62,24 @@ class Narrator:
             yield "No hidden round is stored."
         elif self._calls["deny"] and not self._wire:
             yield "Add --wire to see what the agent never saw."
+
+
+async def _calls_before_their_approvals(story: AsyncIterable[Record]) -> AsyncIterator[Record]:
+    """A held call's record is written when its wait ends, so the log has it after the answer."""
+    kept: list[Record] = []
+    async for part in story:
+        while kept and (kept[0]["request"] != part.get("request") or len(kept) > MOST_KEPT_BACK):
+            yield kept.pop(0)
+        if part["kind"] == "approval":
+            kept.append(part)
+            continue
+        own = [record for record in kept if part["kind"] == "call" and record["call_id"] == part["call_id"]]
+        kept = [record for record in kept if record not in own]
+        yield {**part, "time": own[0]["time"]} if own else part
+        for record in own:
+            yield record
+    for record in kept:
+        yield record
 
 
 def _heading(part: Record) -> Iterator[Text]:
@@ -82,7 +103,7 @@ def _field(name: str, value: Text) -> Text:
     return Text.assemble((f"  {name:10} ", "dim"), value)
 
 
-def _why_called_so(call: Record) -> Iterator[str]:
+def _why_called_so(call: Record, told: Mapping[str, Record]) -> Iterator[str]:
     if call.get("in_program"):
         yield "called from a program"
     if call["decision"] == "allow":
@@ -97,4 +118,8 @@ def _why_called_so(call: Record) -> Iterator[str]:
     if call.get("error"):
         yield f"the rule failed: {call['error']}"
     for label, cause in call.get("causes", {}).items():
-        yield f"label {label}: {'; '.join(tell(cause))}"
+        if cause == told.get(label):
+            yield f"labelled {label}, as above"
+        else:
+            yield f"labelled {label}:"
+            yield from (f"  {step}" for step in tell(cause))

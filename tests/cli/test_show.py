@@ -1,8 +1,12 @@
+import asyncio
+import re
+
 import pytest
 
 from proxy.store.store import open_store
 from tests.cli.running import ecluse, named, note, objects, tries
 from tests.support.script import call, say
+from tests.support.waiting import until
 
 LOOKUP, SEARCH = "lookup_customer_account", "web_search"
 ANSWER = "The account of Camille Durand holds 18,250 euros, and its last three payments all went to a shop in Lyon."
@@ -39,6 +43,18 @@ async def test_hidden_rounds_are_shown_only_with_wire(site, model, client):
     parts = objects(await ecluse(site, "show", "c", "--wire", "--json"))
     assert [part["kind"] for part in parts] == ["conversation", "call", "label", "call", "hidden_round"]
     assert parts[0]["labels"]["private"]["tool"] == LOOKUP
+
+
+@on_sqlite
+async def test_a_held_call_is_told_before_its_answer(site, model):
+    proxy = await site.start(agent='unlisted = "ask"')
+    run = asyncio.create_task(tries(model, named(proxy, "c"), SEARCH))
+    (asked,) = await until(lambda: site.log(kind="approval"))
+    await ecluse(site, "approve", asked["approval"])
+    await run
+
+    told = (await ecluse(site, "show", "c")).stdout
+    assert re.findall(r"(?m)^  [\d:]{8}  (\w+)", told) == ["ask", "asked", "approved"]
 
 
 async def test_conversations_of_one_name_are_told_apart(site, model):
