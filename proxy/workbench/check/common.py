@@ -1,7 +1,6 @@
 """The rules of a file, each with where it stands and whom it is for."""
 
-import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from proxy.config.places import SettingPath
@@ -44,14 +43,3 @@ def rules_of(settings: Settings) -> Iterator[Placed]:
         yield placed(("permissions", index), f"permissions[{index + 1}]", permission)
     for index, guard in enumerate(settings.guards):
         yield placed(("guards", index), f'guard "{guard.name}"', guard)
-
-
-def did_you_mean(word: str, known: Iterable[str]) -> str | None:
-    by_lower_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
-    return f'Did you mean "{by_lower_case[close[0]]}"?' if close else None
-
-
-def listed(names: Iterable[str], most: int = 12) -> str:
-    ordered = sorted(set(names))
-    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")

@@ -8,10 +8,11 @@ from proxy.config.places import Places
 from proxy.config.secrets import Secrets
 from proxy.turn.outbound import Outbound
 from proxy.turn.setup import Setup
-from proxy.workbench.check.common import Doubt, listed
+from proxy.workbench.check.common import Doubt
 from proxy.workbench.check.undeclared import undeclared
 from proxy.workbench.check.unreachable import labels_from_elsewhere, unreachable
 from proxy.workbench.traffic import Traffic
+from proxy.workbench.wording import listed
 
 
 class Located(NamedTuple):
@@ -26,7 +27,7 @@ class Report(NamedTuple):
 
 
 def examine(config: Config, traffic: Traffic | None) -> Report:
-    """`traffic` is None if the database could not be read. Raises ConfigError if a hook or a data file does not load."""
+    """`traffic` is None if the database cannot be read. Raises ConfigError if a hook or a data file does not load."""
     settings, rulebooks = config.settings, Setup(config, Secrets(), Outbound(None)).rulebooks
     doubts = [*unreachable(settings, rulebooks, traffic or {}), *undeclared(settings, rulebooks, traffic or {})]
     notes = list(labels_from_elsewhere(settings))

@@ -6,8 +6,9 @@ from typing import Any
 
 from proxy.config.places import SettingPath
 from proxy.config.settings import Settings
-from proxy.workbench.check.common import Doubt, Placed, did_you_mean, listed, rules_of
+from proxy.workbench.check.common import Doubt, Placed, rules_of
 from proxy.workbench.traffic import Traffic, fields_of, tools_of
+from proxy.workbench.wording import did_you_mean, listed
 from rules.calls import HOSTED, Tool
 from rules.expressions import compile_expression
 from rules.names import matches
@@ -16,7 +17,7 @@ from rules.programs import PROGRAM_TOOL
 from rules.rulebook import Rulebook
 
 _FIELD_IN_GLOB = re.compile(r'"([\w-]+)" ?:')
-_FROM_TOOL = re.compile(r"""from_tool\((?:[^,()]|\([^()]*\))*,\s*["']([^"']+)["']\s*[,)]""")
+_FROM_TOOL = re.compile(r"""(?:from_tool|records)\((?:[^,()]|\([^()]*\))*,\s*["']([^"']+)["']\s*[,)]""")
 
 
 def undeclared(settings: Settings, rulebooks: Mapping[str, Rulebook], traffic: Traffic) -> Iterator[Doubt]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from proxy.config.settings import Settings
-from proxy.workbench.check.common import Doubt, Placed, did_you_mean, listed, rules_of
+from proxy.workbench.check.common import Doubt, Placed, rules_of
 from proxy.workbench.traffic import Traffic, tool_named, tools_of
+from proxy.workbench.wording import did_you_mean, listed
 from rules.calls import CLIENT, Tool
 from rules.expressions import compile_expression
 from rules.facts import Facts

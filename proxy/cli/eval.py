@@ -1,0 +1,50 @@
+from typing import Any
+
+import click
+
+from proxy.cli.common import config_option, echo_json, json_option, load_config, reported
+
+
+@click.command("eval")
+@config_option
+@click.argument("tool")
+@click.argument("arguments", nargs=-1)
+@click.option("--args", "as_object", metavar="JSON", help="The arguments as one object; - reads standard input.")
+@click.option("--agent", metavar="NAME", help="The agent that makes the call.")
+@click.option("--label", "labels", metavar="NAME", multiple=True, help="A label that the conversation has.")
+@click.option("--principal", metavar="ID", help="The end user.")
+@click.option("--context", metavar="JSON", help="The object in x-ecluse-context.")
+@click.option("--model", metavar="NAME", default="", help="The model that the request names.")
+@click.option("--user", "said", metavar="TEXT", multiple=True, help="What the user said, for from_user.")
+@click.option("--result", "results", metavar="TOOL=TEXT", multiple=True, help="An earlier result, for from_tool.")
+@click.option("--used", metavar="GUARD=CALLS[,TOTAL]", multiple=True, help="How much of a limit is used already.")
+@json_option
+def command(
+    config_path: str | None, arguments: tuple[str, ...], as_object: str | None, as_json: bool, **asked: Any
+) -> None:
+    """Show one call's verdict, rule by rule.
+
+    ARGUMENTS is one JSON object, or NAME=VALUE pairs. Hooks are asked, and nothing is recorded.
+
+    \b
+      ecluse eval web_search query=rates --label private
+      ecluse eval transfer_funds '{"amount": 50}' --principal C-1001
+    """
+    import asyncio
+
+    from proxy.cli.terminal import console
+    from proxy.workbench.evaluation import Question, evaluate
+
+    if as_object is not None and arguments:
+        raise click.UsageError("Give the arguments once: after the tool, or with --args.")
+    arguments = arguments if as_object is None else (as_object,)
+    if arguments == ("-",):
+        arguments = (click.get_binary_stream("stdin").read().decode("utf-8-sig", "replace"),)
+    config = load_config(config_path)
+    with reported():
+        evaluation = asyncio.run(evaluate(config, Question(arguments=arguments, **asked)))
+    if as_json:
+        echo_json(evaluation.as_json())
+    else:
+        for line in evaluation.lines():
+            console().print(line)

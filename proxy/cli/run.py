@@ -1,0 +1,77 @@
+import contextlib
+import os
+import sys
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from proxy.cli.common import fail, load_config, reported
+
+if TYPE_CHECKING:
+    from proxy.gateway.visit import Visit
+    from proxy.workbench.run.summary import Summary
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--config", "config_path", metavar="FILE", help="The policy.  [default: $ECLUSE_CONFIG, or only observe]")
+@click.option("--agent", metavar="NAME", help="The agent that the command runs as.")
+@click.option("--upstream", metavar="URL", help='Send every request here: "openai", "mistral", "anthropic" or a URL.')
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(config_path: str | None, agent: str | None, upstream: str | None, words: tuple[str, ...]) -> None:
+    """Run a command behind a private proxy, and sum up its tool calls.
+
+    The command's base-URL variables, and any {url} in it, point at the proxy. With no --config nothing is refused, each
+    variable still leads to its own provider, and the log goes in the folder .ecluse. ./ecluse.toml is never picked up
+    unasked. Signals and the exit status pass through.
+    """
+    import asyncio
+
+    from proxy.cli.terminal import console
+    from proxy.server.server import ListenError
+    from proxy.workbench.run.child import CannotRun
+    from proxy.workbench.run.plan import make_plan, write_observing
+    from proxy.workbench.run.summary import Summary
+
+    config = load_config(config_path) if config_path is not None or os.environ.get("ECLUSE_CONFIG") else None
+    with reported():
+        summary = Summary(plan := make_plan(config, agent, upstream, os.environ))
+        try:
+            status = asyncio.run(_run(words, summary))
+        except CannotRun as error:
+            fail(str(error), error.status)
+        except ListenError as error:
+            fail(str(error))
+    with contextlib.suppress(OSError):  # the command may have removed the folder, or the terminal may be gone
+        for line in summary.lines():
+            console(stderr=True).print(line)
+        if plan.is_observing and summary.upstreams:
+            write_observing(plan.config.path, plan.agent, summary.upstreams.most_common(1)[0][0])
+    sys.exit(status)
+
+
+async def _run(words: tuple[str, ...], summary: "Summary") -> int:
+    from proxy.server.private import running_as
+    from proxy.store.errors import StoreError
+    from proxy.store.store import open_store
+    from proxy.store.survey import last_event
+    from proxy.workbench.run.child import run_child
+
+    def note(upstream: str, visit: "Visit", seconds: float) -> None:
+        summary.note(upstream, visit.status, visit.turn.log.request if visit.turn else None)
+
+    plan, urls = summary.plan, {}
+    async with contextlib.AsyncExitStack() as stack:
+        for upstream in plan.upstreams:
+            private = running_as(plan.agent, plan.config_for(upstream, os.environ), os.environ)
+            server, urls[upstream] = await stack.enter_async_context(private)
+            server.gateway.listeners.append(partial(note, upstream))
+        start = await last_event(server.store)
+        filled = [word.replace("{url}", f"{urls[plan.main]}/v1") for word in words]
+        status = await run_child(filled, plan.environment(urls, os.environ))
+    try:
+        async with open_store(plan.config.database(), create=False) as store:
+            await summary.read_log(store, start)
+    except StoreError as error:
+        click.echo(f"ecluse: the calls cannot be counted: {error}", err=True)
+    return status

@@ -1,0 +1,86 @@
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from proxy.cli.common import FAILED, echo_json, fail, json_option, load_config, reported
+
+if TYPE_CHECKING:
+    from proxy.workbench.testing.reading import Suite
+    from proxy.workbench.testing.runner import Runner
+
+
+@click.command("test")
+@click.argument("paths", metavar="[FILE|FOLDER]...", nargs=-1, type=click.Path(path_type=Path))
+@click.option(
+    "--config", "config_path", metavar="FILE", help="The policy.  [default: the ecluse.toml nearest each file]"
+)
+@click.option("-k", "containing", metavar="TEXT", default="", help="Only the tests whose name holds this text.")
+@click.option("--strict", is_flag=True, help="Also fail if some rule was not made both to pass and to object.")
+@json_option
+def command(paths: tuple[Path, ...], config_path: str | None, containing: str, strict: bool, as_json: bool) -> None:
+    """Run policy tests (*.test.toml), with no model, key or server.
+
+    A test scripts a conversation, and says which calls must run and which must be refused, by which rule:
+
+    \b
+      [[tests]]
+      name = "no search once an account was read"
+      steps = [
+        { call = "lookup_customer_account", args = { account_id = "ACC-0042" } },
+        { call = "web_search", expect = "deny", rule = "no-search-after-private-data" },
+      ]
+    """
+    import asyncio
+
+    from proxy.workbench.testing.reading import config_of, find_files, read_suite
+    from proxy.workbench.testing.runner import Runner
+
+    suites: dict[Path, list[Suite]] = {}
+    counts: Counter[str] = Counter()
+    with reported():
+        for file in find_files(paths or [Path()]):
+            suites.setdefault(config_of(file, config_path), []).append(read_suite(file))
+        for runner in [Runner(load_config(str(path)), of_policy) for path, of_policy in suites.items()]:
+            counts += asyncio.run(_run(runner, containing, as_json))
+            if strict or not containing:
+                counts["uncovered"] += _tell_coverage(runner, as_json)
+    if not counts["passed"] + counts["failed"]:
+        fail(f'No test has "{containing}" in its name.')
+    if as_json:
+        echo_json({"kind": "summary", **{name: counts[name] for name in ("passed", "failed", "uncovered")}})
+    else:
+        click.echo(f"{counts['passed']} passed, {counts['failed']} failed.")
+    if counts["failed"] or (strict and counts["uncovered"]):
+        sys.exit(FAILED)
+
+
+async def _run(runner: "Runner", containing: str, as_json: bool) -> Counter[str]:
+    from proxy.cli.terminal import console
+
+    counts: Counter[str] = Counter()
+    async for result in runner.results(containing):
+        counts["passed" if result.passed else "failed"] += 1
+        if as_json:
+            echo_json(result.as_json())
+        else:
+            console().print(*result.lines(), sep="\n")
+    return counts
+
+
+def _tell_coverage(runner: "Runner", as_json: bool) -> int:
+    from proxy.workbench.wording import count, listed, shown
+
+    file, gaps, rules = shown(runner.config.path), sorted(runner.coverage.gaps()), len(runner.coverage.rules())
+    if as_json:
+        for gap in gaps:
+            echo_json({"kind": "uncovered", "file": file, **gap._asdict()})
+        return len(gaps)
+    click.echo(f"{file}: the tests cover {rules - len(gaps)} of {count(rules, 'rule')}.")
+    for gap in gaps:
+        click.echo(f"  {file}:{gap.line}: {gap.rule} {' and '.join(f'never {word}' for word in gap.never)}")
+    if observing := [name for name, agent in runner.config.settings.agents.items() if agent.mode == "observe"]:
+        click.echo(f'Tested as if enforced, but {listed(observing)} will refuse nothing until mode = "enforce".')
+    return len(gaps)

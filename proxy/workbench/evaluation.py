@@ -1,0 +1,205 @@
+"""One call's verdict, rule by rule, in a situation that the command line describes."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from rich.text import Text
+
+from proxy.audit.visible import visible
+from proxy.config.load import Config, ConfigError
+from proxy.config.secrets import Secrets
+from proxy.config.settings import Settings
+from proxy.turn.outbound import Outbound
+from proxy.turn.setup import Setup
+from proxy.workbench.traffic import Seen, tool_named, traffic_if_readable
+from proxy.workbench.wording import agent_named, choices, did_you_mean
+from rules.attempts import Attempt, read
+from rules.calls import Call, Declaration, Tool
+from rules.explanations import Explanation
+from rules.facts import Facts, Usage
+from rules.judge import effects, explain, judge
+from rules.provenance import Evidence, Result
+from rules.rulebook import Rulebook
+from rules.shapes import find_shapes
+from rules.verdicts import HookAnswer, HookQuestion, Verdict
+
+SUSPICIOUS = "suspicious"
+_STYLES = {"allow": "green", "passed": "green", "deny": "red", "failed": "red", "ask": "yellow", "set": "cyan"}
+
+
+@dataclass(frozen=True)
+class Question:
+    """As it was typed."""
+
+    tool: str
+    arguments: Sequence[str]
+    agent: str | None
+    labels: Sequence[str]
+    principal: str | None
+    context: str | None
+    model: str
+    said: Sequence[str]
+    results: Sequence[str]
+    used: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    facts: Facts
+    verdict: Verdict
+    explanations: list[Explanation]
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        objections = [objection for finding in self.verdict.findings for objection in finding.objections]
+        deciding = (o.rule for o in objections if o.enforced and o.decision == self.verdict.decision)
+        return {
+            "agent": self.facts.agent,
+            "tool": str(self.verdict.findings[0].tool),
+            "labels": sorted(self.facts.labels),
+            "decision": self.verdict.decision,
+            "rule": next(deciding, None),
+            "rules": list(dict.fromkeys(objection.rule for objection in objections)),
+            "reason": self.verdict.reason,
+            "checks": [
+                {"tool": str(e.tool), "kind": e.kind, "rule": e.rule, "outcome": _word(e), "detail": e.detail}
+                for e in self.explanations
+            ],
+            "notes": self.notes,
+        }
+
+    def lines(self) -> Iterator[Text]:
+        told, width = self.as_json(), max(len(explanation.rule) for explanation in self.explanations)
+        for index, finding in enumerate(self.verdict.findings):
+            labels = f"labels: {', '.join(sorted(finding.labels))}" if finding.labels else "no label"
+            where = "in the program" if index else f"agent {self.facts.agent}"
+            yield Text(visible(f"{finding.tool} ({where}; {labels})"), "bold")
+            for entry in (entry for entry in self.explanations if entry.use == index):
+                word = (f"  {_word(entry):8}", _STYLES.get(_word(entry), ""))
+                rest = visible(f"  {entry.kind:10}  {entry.rule:{width}}  {entry.detail}")
+                yield Text.assemble(word, rest, style="dim" if entry.outcome == "skipped" else "")
+        by = f", by {told['rule']}" if told["rule"] else ""
+        yield Text(f"Verdict: {told['decision']}{by}", f"bold {_STYLES[told['decision']]}")
+        if told["decision"] == "deny":
+            yield Text(visible(f"The model reads: {told['reason']}"))
+        yield from (Text(visible(note)) for note in self.notes)
+
+
+async def evaluate(config: Config, question: Question) -> Evaluation:
+    """Hooks are asked and data is read as the proxy would; nothing is recorded. Raises ConfigError."""
+    agent = agent_named(config.settings, question.agent)
+    known = ((await traffic_if_readable(config))[0] or {}).get(agent, {})
+    authority = config.settings.server.upstream_ca
+    outbound = Outbound(config.resolve(authority) if authority else None)
+    try:
+        setup = Setup(config, Secrets({name: value.strip() for name, value in os.environ.items()}), outbound)
+        rulebook, tool = setup.rulebooks[agent], tool_named(question.tool, known)
+        # Only the outline of a schema is kept. It has the defaults, but too little to hold the arguments to.
+        declared = {name: Declaration(seen.outline) for name, seen in known.items()}
+        attempt = read(rulebook, Call("", tool, _arguments(question.arguments)), declared, check=False)
+        facts = _facts(config.settings, rulebook, question, known)
+        facts.data = await setup.data.read(rulebook.needs(attempt).data, facts.principal)
+        answers = await _answers(setup, rulebook, attempt, facts)
+    finally:
+        await outbound.close()
+    verdict, explanations = judge(rulebook, attempt, facts, answers), explain(rulebook, attempt, facts, answers)
+    return Evaluation(facts, verdict, explanations, list(_notes(config.settings, rulebook, tool, known)))
+
+
+async def _answers(setup: Setup, rulebook: Rulebook, attempt: Attempt, facts: Facts) -> dict[HookQuestion, HookAnswer]:
+    answers: dict[HookQuestion, HookAnswer] = {}
+    while (verdict := judge(rulebook, attempt, facts, answers)).questions:
+        for question in verdict.questions:
+            guard, finding = rulebook.guards[question.guard], verdict.findings[question.use]
+            caller = {"agent": facts.agent, "conversation": "eval", "principal": facts.principal}
+            call = {"tool": str(finding.tool), "args": finding.args, "labels": sorted(finding.labels)}
+            payload = caller | {"context": dict(facts.context)} | call
+            answers[question] = await setup.hooks.ask(guard.hook or "", guard.token_env, payload)
+    return answers
+
+
+def _facts(settings: Settings, rulebook: Rulebook, question: Question, known: dict[Tool, Seen]) -> Facts:
+    names = {SUSPICIOUS, *(label.name for label in settings.labels)}
+    for label in set(question.labels) - names:
+        raise ConfigError(f'--label: nothing sets a label "{label}". {choices(label, names)}')
+    pairs = [_pair("--result", "TOOL=TEXT", result) for result in question.results]
+    results = [Result(tool_named(name, known), "{}", text) for name, text in pairs]
+    facts = Facts(rulebook.agent, time.time(), question.model, question.principal or None, _context(question.context))
+    facts.usage, facts.evidence = (
+        dict(_usage(rulebook, used) for used in question.used),
+        Evidence(question.said, results),
+    )
+    labels = {*question.labels, *(name for text in question.said for name, _ in rulebook.labels_in_text(text, None))}
+    for result in results:  # a result shows that its call was made
+        labels.update(effects(rulebook, read(rulebook, Call("", result.tool, "{}"), None), facts)[0].sets)
+        labels.update(name for name, _ in rulebook.labels_in_text(result.text, [result.tool]))
+        labels.update([SUSPICIOUS] if find_shapes(result.text) else [])
+    facts.labels = frozenset(labels)
+    return facts
+
+
+def _arguments(words: Sequence[str]) -> str:
+    """One word of JSON goes to the rules as it is, so that they can say what is wrong with it."""
+    if len(words) == 1 and not words[0].partition("=")[0].replace("-", "_").isidentifier():
+        return words[0]
+    pairs = [_pair("An argument", "NAME=VALUE, or all of them as one JSON object", word) for word in words]
+    return "{" + ", ".join(f"{json.dumps(name)}: {_as_json(text)}" for name, text in pairs) + "}"
+
+
+def _as_json(text: str) -> str:
+    try:
+        json.loads(text, parse_constant=int)
+    except (ValueError, RecursionError):
+        return json.dumps(text)
+    return text
+
+
+def _context(text: str | None) -> dict[str, Any]:
+    try:
+        context = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        context = None
+    if not isinstance(context, dict):
+        raise ConfigError("""--context must be a JSON object, such as '{"account": "ACC-0042"}'.""")
+    return context
+
+
+def _usage(rulebook: Rulebook, text: str) -> tuple[str, Usage]:
+    name, amounts = _pair("--used", "GUARD=CALLS[,TOTAL]", text)
+    limits = [guard.name for guard in rulebook.guards.values() if guard.is_limit]
+    if name not in limits:
+        raise ConfigError(f'--used: "{name}" is not a guard with a limit. {choices(name, limits)}')
+    calls, _, total = amounts.partition(",")
+    try:
+        usage = Usage(int(calls), Decimal(total or 0))
+        if usage.calls >= 0 and usage.total >= 0:
+            return name, usage
+    except (ValueError, InvalidOperation):
+        pass
+    raise ConfigError(f"--used takes a number of calls, and perhaps their total: {name}=2,450.50")
+
+
+def _pair(option: str, form: str, text: str) -> tuple[str, str]:
+    name, equals, rest = text.partition("=")
+    if not name or not equals:
+        raise ConfigError(f"{option} is written {form}.")
+    return name, rest
+
+
+def _notes(settings: Settings, rulebook: Rulebook, tool: Tool, known: dict[Tool, Seen]) -> Iterator[str]:
+    if known and tool not in known:
+        yield f'No request has declared "{tool}". {did_you_mean(str(tool), map(str, known)) or ""}'.strip()
+    if settings.agents[rulebook.agent].mode == "observe":
+        yield f'The agent "{rulebook.agent}" only observes: this verdict would be logged, and the call released.'
+
+
+def _word(explanation: Explanation) -> str:
+    objection = explanation.objection
+    if objection is None or explanation.outcome == "failed":
+        return explanation.outcome
+    return objection.decision if objection.enforced else "observed"

@@ -1,0 +1,1 @@
+"""A draft policy from the tools that were seen."""

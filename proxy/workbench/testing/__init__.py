@@ -1,0 +1,1 @@
+"""Policy tests: scripted conversations, through the real turn."""
