@@ -59,6 +59,8 @@ class Upstream:
         except aiohttp.ConnectionTimeoutError:
             raise Refused(504, f"The provider at {host} could not be reached in {CONNECT_WAIT:g} s.") from None
         except TimeoutError:
+            if patience.when() == end:
+                awaited = f"was still answering after {LONGEST_REPLY / 3600:g} hours"
             raise Refused(504, f"The provider at {host} {awaited}.") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise Refused(502, f"The provider at {host} {_what_happened(error)}.") from None

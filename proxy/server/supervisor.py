@@ -23,7 +23,7 @@ from proxy.store.errors import StoreError
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0
 HEALTHY_AFTER = 30.0  # a worker that lived this long is replaced at once
-ANSWER_WAIT = 60.0
+ANSWER_WAIT = 120.0
 SNAPSHOT_WAIT = 2.0
 SNAPSHOT_EVERY = 2.0  # what a worker counted since is lost when it is killed
 GRACE = 15.0  # on top of [server] drain

@@ -37,7 +37,7 @@ async def keep_up(services: "Services") -> None:
         last = time.time()
         try:
             await store.keep_policy(config.hash, config.text)  # so that no other process takes it for unused
-            if await claim_pass(store, _pause(config)):
+            if await claim_pass(store, 0.9 * _pause(config)):  # less, or it might miss its own next turn
                 await prune(store, config)
         except StoreError as error:
             logger.error("Retention was not applied, and will be tried again: %s", error)

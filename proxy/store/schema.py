@@ -4,7 +4,8 @@ import asyncio
 import os
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from proxy.store import tables
 from proxy.store.errors import NoDatabase, StoreError
@@ -12,6 +13,7 @@ from proxy.store.link import Database, Link
 
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
 MIGRATION_LOCK = 0x45434C555345
+MIGRATION_WAIT = 45
 
 _HASH_KEY = select(tables.meta.c.value).where(tables.meta.c.name == "hash_key")
 
@@ -80,19 +82,28 @@ async def _use_write_ahead_log(link: Link) -> None:
 
 
 async def _migrate(database: Database) -> None:
-    lock = "BEGIN IMMEDIATE" if database.file else f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
+    from alembic import command, config  # slow to load, and seldom needed: not under the lock
+
+    def upgrade(connection: Connection) -> None:
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        command.upgrade(settings, "head")
+
     try:
         async with database.engine.connect() as connection:
-            await connection.exec_driver_sql(lock)
-            await connection.run_sync(_upgrade)
+            await _wait_for_lock(database, connection)
+            await connection.run_sync(upgrade)
             await connection.commit()
     except Exception as error:
         raise database.failure(error) from error
 
 
-def _upgrade(connection: Connection) -> None:
-    from alembic import command, config  # slow to load, and seldom needed
-
-    settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(settings, "head")
+async def _wait_for_lock(database: Database, connection: AsyncConnection) -> None:
+    """Another process may be migrating, which takes longer than any statement is given."""
+    if database.file:
+        await connection.exec_driver_sql(f"PRAGMA busy_timeout={MIGRATION_WAIT * 1000}")
+        await connection.exec_driver_sql("BEGIN IMMEDIATE")
+        return
+    async with asyncio.timeout(MIGRATION_WAIT):
+        while not await connection.scalar(text(f"SELECT pg_try_advisory_xact_lock({MIGRATION_LOCK})")):
+            await asyncio.sleep(0.05)

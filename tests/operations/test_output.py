@@ -1,0 +1,31 @@
+import os
+
+from proxy.server import output
+from proxy.server.news import News
+from proxy.store.rows import Event
+
+
+def test_lines_that_are_not_read_in_time_are_dropped_and_counted(monkeypatch):
+    monkeypatch.setattr(output, "MOST_WAITING", 100_000)
+    reading, writing = os.pipe()
+    out = output.Output(writing, lambda count: f"dropped {count}")
+    for _ in range(2000):
+        out.put("x" * 999)
+    shown = dropped = 0
+    with open(reading) as pipe:
+        while shown + dropped < 2000:
+            line = pipe.readline()
+            shown += line == "x" * 999 + "\n"
+            dropped += int(line.split()[1]) if line.startswith("dropped") else 0
+    os.close(writing)
+    assert shown + dropped == 2000 and 0 < shown < 400
+
+
+def test_a_held_call_is_told_once_unless_its_verdict_changes():
+    news, told = News(), []
+    news.listeners.append(told.extend)
+    one, other = ({"request": "r", "call_id": id, "tool": "pay", "decision": "ask"} for id in "ab")
+    news.committed([Event(0, one, held=True), Event(0, other, held=True)], 0)
+    news.committed([Event(0, one, held=True), Event(0, other, held=True)], 0)
+    news.committed([Event(0, one), Event(0, other | {"decision": "deny"})], 0)
+    assert [(record["call_id"], record["decision"]) for record in told] == [("a", "ask"), ("b", "ask"), ("b", "deny")]
