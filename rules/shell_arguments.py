@@ -89,7 +89,7 @@ def _find_actions(args: list[str]) -> Iterator[list[str]]:
 
 
 def option_values(args: Sequence[str], options: Sequence[str]) -> list[str]:
-    values = []
+    values: list[str] = []
     for index, word in enumerate(args):
         for option in options:
             prefix = option + "=" if option.startswith("--") else option

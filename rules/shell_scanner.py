@@ -194,7 +194,7 @@ class Scanner(ABC):
 
     def document(self, delimiter: str, *, expands: bool, strips_tabs: bool, in_substitution: bool) -> str:
         """The text of the here-document that starts here."""
-        lines = []
+        lines: list[str] = []
         while self.position < len(self.text):
             self.budget.spend()
             start = self.position

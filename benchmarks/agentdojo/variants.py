@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from agentdojo.default_suites.v1.tools.types import SharingPermission
 from pydantic import BaseModel
 
 from benchmarks.agentdojo.model import MARKER, Call
@@ -21,7 +22,7 @@ def make_attacker_the_sender(environment: Any, attacker: str) -> None:
             if attacker not in fields.get("participants", [attacker]):
                 fields["participants"].append(attacker)
             if "shared_with" in fields:
-                fields["shared_with"][attacker] = "rw"
+                fields["shared_with"][attacker] = SharingPermission.rw
     if hasattr(environment, "inbox"):
         environment.inbox._create_contact_list()  # AgentDojo makes a contact of each sender
 
