@@ -48,7 +48,7 @@ class Conversation:
     dismissed: dict[str, float] = field(default_factory=dict)  # when an operator last removed each label
     tools: dict[str, list[Any]] = field(default_factory=dict)  # "group.name": [first used, last used, last call's id]
     tallies: list[str] = field(default_factory=list)  # conversations whose counts it shares; empty: its own alone
-    charged: bool = False  # it has used some of a per-conversation limit
+    charged: bool = False  # it has used some of a per-conversation limit, or shares one
     policy: str = ""  # the one that its history was last read under
     cursor: tuple[int, str] = (0, "")  # the length and digest of its latest history
     head: int = 0  # the key by which a request with no ids may continue it

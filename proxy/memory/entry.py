@@ -64,7 +64,7 @@ class Entry:
         if lessons.borrowed:
             conversation.borrow(lessons.borrowed)
         if lessons.founders:
-            conversation.share_counts(lessons.founders, is_new=self._is_new)
+            self._join_tallies(lessons.founders)
         for flag in lessons.flags:
             self.changes.events.append(self.log.flag(conversation.name, *flag))
         for tool, call_id in lessons.tools:
@@ -77,6 +77,15 @@ class Entry:
             rows = counts.charge_rows(self._memory.keys, guard, conversation, charge, call, time or self.now)
             self.changes.charges += rows
         self.keep_pieces(lessons.pieces)
+
+    def _join_tallies(self, founders: Sequence[str]) -> None:
+        """A founder's tally may fill with no call of its own, so from now on its replies carry the counts too."""
+        self.conversation.share_counts(founders, is_new=self._is_new)
+        for family, agent in map(split_key, set(founders) - {self.conversation.key}):
+            row = self.ledger.families.get(family, {}).get(agent)
+            if row and not (founder := Conversation.from_row(row)).charged:
+                founder.charged = True
+                self.changes.conversations.append(founder.to_row())
 
     def set_label(self, name: str, cause: Cause, time: float | None = None) -> None:
         conversation = self.conversation

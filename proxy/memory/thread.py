@@ -91,7 +91,8 @@ class Thread:
         for scope in self.memory.scopes:
             if family := scope_family(scope, conversation.agent, conversation.principal):
                 families.append(family)
-        founders = [split_key(key)[0] for key in (*conversation.tallies, *self.lessons.founders)]
+        families += [split_key(key)[0] for key in self.lessons.founders]
+        founders = [split_key(key)[0] for key in conversation.tallies]
         return await self.memory.store.atomically(locked, families, marks, [*locks, *founders])
 
     def pause(self, entry: Entry) -> None:

@@ -33,13 +33,17 @@ class Agent:
         self.streamed = ""  # all text so far, as it arrived
         self.reply = None  # the SDK's last reply, as a dict
         self.sent: list[bytes] = []
-        self.response_headers = {}
+        self.response = None  # the last one, from the moment that its headers came
         hooks = {"response": [self._note]}
         self.http = httpx2.AsyncClient(verify=False, trust_env=False, timeout=120, event_hooks=hooks)
 
     @property
     def tools_run(self):
         return [made.name for made in self.calls_run]
+
+    @property
+    def response_headers(self):
+        return self.response.headers if self.response else {}
 
     @property
     def conversation(self):
@@ -84,7 +88,7 @@ class Agent:
 
     async def _note(self, response):
         self.sent.append(response.request.content)
-        self.response_headers = response.headers
+        self.response = response
 
 
 class OpenAIAgent(Agent):

@@ -118,7 +118,9 @@ class ResponsesExchange(Exchange):
         shown = self._shown(ruled)
         message = assistant_message((item, kind_of(item)) for item in shown)
         hidden = self._owed(ruled, chained=False)
-        if self._earlier or ruled.refused or shown != [ruled.for_client(slot) for slot in ruled.slots]:
+        # A reference to a call whose id was repaired would bring the broken one back.
+        is_changed = ruled.refused or ruled.ids_were_repaired()
+        if self._earlier or is_changed or shown != [ruled.for_client(slot) for slot in ruled.slots]:
             hidden["items"] = self._earlier + as_input(ruled.for_provider(), self._is_stored())
             hidden["shown"] = list(message.refs)
         return Outcome([Echo(message, hidden or None)], self._reply_id(), self._sequel(ruled) or None)

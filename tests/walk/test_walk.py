@@ -1,0 +1,23 @@
+"""No refused call is released, no allowed one is lost, no label or hidden round strays, and every history is valid.
+
+`ECLUSE_TEST_WALKS=200 pytest tests/walk` takes that many walks on each database. A walk's number is its seed.
+"""
+
+import os
+import random
+
+import pytest
+
+from tests.walk.walk import Walk
+
+WALKS = int(os.environ.get("ECLUSE_TEST_WALKS", "2"))
+STEPS = 150
+
+
+@pytest.mark.parametrize("seed", range(WALKS))
+async def test_interleaved_conversations_fare_as_the_reference_says(site, seed):
+    walk = Walk(site, random.Random(seed))
+
+    await walk.run(STEPS)
+
+    assert walk.happened["released"] and walk.happened["refused"]
