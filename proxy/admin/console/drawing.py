@@ -81,6 +81,8 @@ def _csp() -> str:
 
 def _shown(value: Any) -> Any:
     """Every value in a template passes through here, so none can be forgotten."""
+    if value is None:  # erased, or never there
+        return ""
     return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 

@@ -1,6 +1,7 @@
 """The console's pages. They only read: its script answers through the API, as any other client would."""
 
 import time
+from typing import Any
 
 from aiohttp import web
 
@@ -26,7 +27,7 @@ async def feed(request: web.Request) -> web.Response:
     return await _page(
         request,
         "feed",
-        records=views.records_of(page)[::-1],
+        records=_in_story_order(views.records_of(page))[::-1],
         filters={name: value for name, value in given.items() if name != "before"},
         is_latest="before" not in given,
         earlier=page.go_on_from,
@@ -53,7 +54,9 @@ async def conversation(request: web.Request) -> web.Response:
     story, earlier = await views.conversation(
         request, given.get("id", ""), TIMELINE_PAGE, asked.number(given, "before")
     )
-    return await _page(request, "conversation", story=story, earlier=earlier)
+    return await _page(
+        request, "conversation", story=story | {"events": _in_story_order(story["events"])}, earlier=earlier
+    )
 
 
 @routes.get("/overview")
@@ -72,6 +75,18 @@ async def pulse(request: web.Request) -> web.Response:
     require(request, "read", "approve")
     store = request.app[SERVICES].store
     return web.json_response({"newest": await summaries.newest_id(store), "waiting": await inbox.count_waiting(store)})
+
+
+def _in_story_order(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A held call is recorded when its wait ends. It reads better in the place of the record that it was asked."""
+    questions = {(r["request"], r["call_id"]): r for r in records[::-1] if r.get("outcome") == "asked"}
+    placed, replaced = [], set()
+    for record in records:
+        question = questions.get((record["request"], record["call_id"])) if record["kind"] == "call" else None
+        if question:
+            replaced.add(question["id"])
+        placed.append((question["id"], record | {"time": question["time"]}) if question else (record["id"], record))
+    return [record for _, record in sorted(placed, key=lambda pair: pair[0]) if record["id"] not in replaced]
 
 
 async def _page(request: web.Request, name: str, **values: object) -> web.Response:

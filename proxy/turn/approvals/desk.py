@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 
+from proxy.memory.conversation import TICK
 from proxy.memory.entry import Entry
 from proxy.store.rows import Approval, ApprovalState, decode, encode
 from proxy.turn.approvals.rows import record_of, settled
@@ -32,11 +33,13 @@ class Desk:
         self._entry: Entry
         self._stored: dict[str, Approval] = {}
         self._taken: set[str] = set()
+        self._opened = 0  # in this step
 
     async def open(self, entry: Entry) -> None:
         """Read the conversation's approvals, for this step."""
         found = await entry.ledger.live_approvals(entry.conversation.key, self._waited_for)
         self._entry, self._stored, self._taken = entry, {approval.id: approval for approval in found}, set()
+        self._opened = 0
 
     def refusal_of(self, case: Case) -> str | None:
         if case.verdict.decision != "ask":
@@ -101,11 +104,14 @@ class Desk:
             return settled(approval, state, self._entry.now, by="hook", note=note, scope="call", error=error)
         now = self._entry.now
         still_open = sum(stored.state == "open" and now < stored.expires for stored in self._stored.values())
-        return approval if still_open < MOST_OPEN else None
+        if still_open + self._opened >= MOST_OPEN:
+            return None
+        self._opened += 1
+        return approval
 
     def _question(self, case: Case) -> Approval:
         entry, court, call, findings = self._entry, self._court, case.attempt.call, case.verdict.findings
-        conversation, now = entry.conversation, entry.now
+        conversation, now = entry.conversation, entry.now + self._opened * TICK  # a reply's calls keep their order
         data = {
             "agent": conversation.agent,
             "conversation": conversation.name,

@@ -1,0 +1,211 @@
+"""What held requests cost, how soon they wake, and how fast the console is on a long log (Linux).
+
+python -m benchmarks.console [--only held|pages] [--database URL]
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import random
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+
+from benchmarks.speed.servers import ROOT, Running, free_port, started
+from proxy.audit.records import iso
+from proxy.audit.redaction import Redactor
+from proxy.store import inbox, summaries
+from proxy.store.rows import Event
+from proxy.store.store import open_store
+from proxy.turn.approvals.answers import Answer, settle
+
+TOKEN = "benchmark-token"
+POLICY = '[[permissions]]\ntools = ["open_case"]\ndecision = "ask"\n[approvals]\nwait = "30m"\n'
+TOOLS = [{"type": "function", "function": {"name": n, "parameters": {}}} for n in ("open_case", "get_time")]
+HISTORY = "The customer wrote about a card payment that they do not recognise. " * 60  # 4 kB
+
+PAGES = (
+    "/",
+    "/?decision=deny",
+    "/?tool=rare_tool",
+    "/?tool=never_called",
+    "/?rule=rare-rule&agent=agent-1",
+    "/?principal=rare-user",
+    "/?principal=batch&tool=rare_tool",
+    "/?principal=batch&decision=deny",  # both are common, and never together: the worst case
+    "/?tool=rare_tool&since=1h",
+    "/?kind=label&before=1000",
+    "/conversation?id=c-500",
+    "/inbox",
+    "/overview?period=1h",
+    "/overview?period=24h",
+    "/overview?period=30d",
+    "/api/events?limit=1000",
+    "/api/events?after=0&since=1h",
+    "/pulse",
+)
+
+
+@contextlib.contextmanager
+def ecluse(upstream: str, database: str) -> Iterator[tuple[Running, str]]:
+    port, admin = free_port(), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "ecluse.toml")
+        server = f'listen = "127.0.0.1:{port}"\nadmin = "127.0.0.1:{admin}"\ndatabase_env = "DATABASE"'
+        config.write_text(f'[server]\n{server}\n[agents.default]\nupstream = "{upstream}"\n{POLICY}')
+        command = [sys.executable, ROOT / "ecluse.py", "serve", "--config", config]
+        with started("Ecluse", command, port, DATABASE=database, ECLUSE_ADMIN_TOKEN=TOKEN) as running:
+            yield running, f"http://127.0.0.1:{admin}"
+
+
+@contextlib.asynccontextmanager
+async def provider() -> AsyncIterator[str]:
+    """It calls the tool that the request names as its model."""
+
+    async def reply(request: web.BaseRequest) -> web.Response:
+        body = await request.json()
+        function = {"name": body["model"], "arguments": '{"alert_id": "4711"}'}
+        call = {"index": 0, "id": f"call_{random.getrandbits(96):024x}", "type": "function", "function": function}
+        part = "delta" if body["stream"] else "message"
+        choice = {"index": 0, part: {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}
+        text = json.dumps({"id": "chat", "model": "m", "choices": [choice]})
+        if body["stream"]:
+            return web.Response(text=f"data: {text}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
+        return web.json_response(text=text)
+
+    runner = web.ServerRunner(web.Server(reply, access_log=None))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+async def turn(http: aiohttp.ClientSession, url: str, tool: str, name: str, *, stream: bool = False) -> float:
+    """Returns when the call came."""
+    messages = [{"role": "user", "content": f"{name}: {HISTORY}"}]
+    body = {"model": tool, "messages": messages, "tools": TOOLS, "stream": stream}
+    async with http.post(f"{url}/v1/chat/completions", json=body, headers={"x-ecluse-conversation": name}) as response:
+        assert b"alert_id" in await response.read()
+    return time.perf_counter()
+
+
+async def other_traffic(http: aiohttp.ClientSession, proxy: Running) -> str:
+    times, cpu = [], proxy.cpu_seconds()
+    for _ in range(2000):
+        began = time.perf_counter()
+        times.append(await turn(http, proxy.url, "get_time", f"other-{began}") - began)
+    cpu = 1000 * (proxy.cpu_seconds() - cpu) / len(times)
+    cuts = statistics.quantiles(times, n=100)
+    return f"median {1000 * cuts[49]:.2f} ms, p99 {1000 * cuts[98]:.1f} ms, {cpu:.2f} ms of CPU each"
+
+
+async def held_requests(database: str, count: int) -> None:
+    http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+    async with provider() as upstream, http, open_store(database) as store:
+        with ecluse(upstream, database) as (proxy, _):
+            await other_traffic(http, proxy)  # warms it up
+            print(f"Other traffic, none held: {await other_traffic(http, proxy)}")
+            memory, held = proxy.memory_mb(), {}
+            for n in range(count):
+                name = f"held-{n}"
+                held[name] = asyncio.create_task(turn(http, proxy.url, "open_case", name, stream=n % 2 == 0))
+            while await inbox.count_waiting(store) < count:
+                await asyncio.sleep(0.1)
+            print(f"{count:,} held requests: {proxy.memory_mb() - memory:.0f} MB more")
+            print(f"Other traffic, {count:,} held: {await other_traffic(http, proxy)}")
+            wakes = []
+            for approval in (await inbox.waiting(store, 100))[0]:
+                await asyncio.sleep(random.random() / 10)
+                began = time.perf_counter()
+                await settle(store, Redactor([]), approval.id, Answer("allow", "benchmark"))
+                wakes.append(1000 * (await held[json.loads(approval.data)["conversation"]] - began))
+            print(f"From an answer to the call: median {statistics.median(wakes):.0f} ms, worst {max(wakes):.0f} ms")
+            for task in held.values():
+                task.cancel()
+
+
+def record(place: int, count: int, now: float, dice: random.Random) -> Event:
+    """Thirty days of 40 tools, 10 rules, 4 agents and 5,000 principals; and one principal with a fifth of it all."""
+    when, is_rare = now - 30 * 86400 * (1 - place / count), place % (count // 5) == 7
+    is_batch = dice.random() < 0.2 and not is_rare
+    decision = "allow" if is_batch else "deny" if is_rare else dice.choices(("allow", "ask", "deny"), (90, 2, 8))[0]
+    tool = int(dice.expovariate(0.15)) % 40
+    rule = "rare-rule" if is_rare else None if decision == "allow" else f"rule-{tool % 10}"
+    fields = {
+        "time": iso(when),
+        "kind": "call",
+        "agent": f"agent-{place // 10 % 4}",
+        "conversation": f"c-{place // 10}",
+        "principal": "rare-user" if is_rare else "batch" if is_batch else f"user-{place // 10 % 5000}",
+        "request": f"r-{place:019x}",
+        "policy": "0123456789abcdef",
+        "call_id": f"call_{place:024x}",
+        "tool": "rare_tool" if is_rare else f"tool_{tool}",
+        "args": {"query": "fixed-rate mortgage offers for first-time buyers", "page": place},
+        "decision": decision,
+        "enforced": True,
+        "rule": rule,
+        "rules": [rule] if rule else [],
+        "reason": rule and "This tool is off for the rest of this conversation.",
+        "error": None,
+        "labels": [],
+        "released": decision == "allow",
+    }
+    return Event(when, fields)
+
+
+async def fill(database: str, count: int) -> None:
+    now, dice = time.time() - 60, random.Random(0)
+    async with open_store(database) as store:
+        for start in range(0, count, 10_000):
+            await store.log(*[record(place, count, now, dice) for place in range(start, min(start + 10_000, count))])
+        cpu = time.process_time()
+        while await summaries.summarise_next(store):  # as a server does while the log grows
+            pass
+        print(f"Summarising {count:,} records: {1e6 * (time.process_time() - cpu) / count:.1f} µs of CPU each")
+
+
+async def page_times(database: str, count: int) -> None:
+    await fill(database, count)
+    async with provider() as upstream, aiohttp.ClientSession(headers={"Authorization": f"Bearer {TOKEN}"}) as http:
+        with ecluse(upstream, database) as (_, console):
+            print(f"{'Page':40}{'first':>8}{'median':>8}  (ms, of 9)")
+            for page in PAGES:
+                times = []
+                for _ in range(9):
+                    began = time.perf_counter()
+                    async with http.get(console + page, raise_for_status=True) as response:
+                        await response.read()
+                    times.append(1000 * (time.perf_counter() - began))
+                print(f"{page:40}{times[0]:8.0f}{statistics.median(times):8.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=["held", "pages"])
+    parser.add_argument("--held", type=int, default=1000)
+    parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--database", help="an empty PostgreSQL database, or a new file; by default a temporary file")
+    options = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with tempfile.TemporaryDirectory() as folder:
+        database = options.database or f"{folder}/ecluse.db"
+        if options.only != "held":
+            asyncio.run(page_times(database, options.records))
+        if options.only != "pages":
+            asyncio.run(held_requests(database, options.held))
+
+
+if __name__ == "__main__":
+    main()
