@@ -1,9 +1,9 @@
 """What the store has seen of tools, for the commands that work on a policy."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, or_, select, tuple_
+from sqlalchemy import bindparam, func, or_, select, tuple_
 
 from proxy.store.rows import ToolRow, decode
 from proxy.store.store import Store
@@ -16,6 +16,13 @@ class Called(NamedTuple):
     agent: str
     tool: str  # as it is logged
     calls: int
+
+
+class Remembered(NamedTuple):
+    agent: str
+    name: str
+    principal: str | None
+    state: dict[str, Any]
 
 
 async def declared_tools(store: Store) -> list[ToolRow]:
@@ -32,14 +39,37 @@ async def called_tools(store: Store) -> list[Called]:
     return [Called._make(row) for row in await store.queries.rows(query) if row[0] and row[1]]
 
 
-async def conversation_states(store: Store) -> AsyncIterator[tuple[str, dict[str, Any]]]:
-    """Each conversation's agent and state, a page at a time."""
-    key, last = (conversations.c.family, conversations.c.agent), ("", "")
-    query = select(*key, conversations.c.state).where(conversations.c.agent != "").order_by(*key).limit(PAGE)
-    while page := await store.queries.rows(query.where(tuple_(*key) > last)):
-        for _, agent, state in page:
-            yield agent, decode(state)
+async def conversation_pages(store: Store) -> AsyncIterator[list[Remembered]]:
+    table, last = conversations.c, ("", "")
+    query = select(table.family, table.agent, table.name, table.principal, table.state).where(table.agent != "")
+    query = query.order_by(table.family, table.agent).limit(PAGE)
+    while page := await store.queries.rows(query.where(tuple_(table.family, table.agent) > last)):
+        yield [Remembered(agent, name, principal, decode(state)) for _, agent, name, principal, state in page]
         last = page[-1][0], page[-1][1]
+
+
+async def first_calls(store: Store, names: Collection[str]) -> dict[tuple[str | None, ...], float]:
+    """When each tool was first judged in these conversations, by agent, conversation, principal and tool."""
+    key = events.c.agent, events.c.conversation, events.c.principal, events.c.tool
+    query = select(*key, func.min(events.c.time)).where(
+        events.c.kind == "call", store.database.among(events.c.conversation, "names")
+    )
+    return {tuple(row[:4]): row[4] for row in await store.queries.rows(query.group_by(*key), names=list(names))}
+
+
+async def count_calls(store: Store) -> int:
+    return int((await store.queries.rows(select(func.count()).where(events.c.kind == "call")))[0][0])
+
+
+async def timed_records(store: Store, kinds: Collection[str]) -> AsyncIterator[tuple[float, dict[str, Any]]]:
+    """The log as it stands now, with times finer than a record's own. Pages are short, as a call may be large."""
+    last, wanted = 0, (events.c.id <= await last_event(store), or_(*(events.c.kind == kind for kind in kinds)))
+    query = select(events.c.id, events.c.time, events.c.record).where(*wanted).order_by(events.c.id).limit(PAGE // 2)
+    query = query.where(events.c.id > bindparam("last"))
+    while page := await store.queries.rows(query, last=last):
+        for _, time, record in page:
+            yield time, decode(record)
+        last = page[-1][0]
 
 
 async def last_event(store: Store) -> int:

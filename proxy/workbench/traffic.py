@@ -26,10 +26,11 @@ async def read_traffic(store: Store) -> Traffic:
     traffic: Traffic = {}
     for row in await survey.declared_tools(store):
         traffic.setdefault(row.agent, {})[tool_named(row.tool)] = Seen(True, decode(row.outline))
-    async for agent, state in survey.conversation_states(store):
-        tools = traffic.setdefault(agent, {})
-        for name in state.get("tools", ()):
-            tools.setdefault(tool_named(name), Seen())
+    async for page in survey.conversation_pages(store):
+        for conversation in page:
+            tools = traffic.setdefault(conversation.agent, {})
+            for name in conversation.state.get("tools", ()):
+                tools.setdefault(tool_named(name), Seen())
     for called in await survey.called_tools(store):
         tools = traffic.setdefault(called.agent, {})
         tools.setdefault(tool_named(called.tool, tools), Seen()).calls += called.calls

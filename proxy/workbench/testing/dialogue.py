@@ -44,21 +44,21 @@ class Dialogue:
     def __init__(self, services: Services, name: str, who: Who, schemas: Mapping[str, Any]) -> None:
         self._services, self._model, self._schemas = services, who.model or "test-model", schemas
         self.caller = Caller(who.agent or "", who.principal or None, name, plain(who.context or {}))
-        self._history: list[Json] = [{"role": "system", "content": who.system}] if who.system else []
+        self.history: list[Json] = [{"role": "system", "content": who.system}] if who.system else []
 
     def hear(self, text: str) -> None:
-        self._history.append({"role": "user", "content": text})
+        self.history.append({"role": "user", "content": text})
 
     async def reply(self, text: str | None, calls: Sequence[Call]) -> list[Fate]:
         ids = ["" if tool_named(call.call).group == HOSTED else _id("call") for call in calls]
         made = [_function_call(call, id) for call, id in zip(calls, ids, strict=True) if id]
         model = _Model([_message(text), *made] if text else made)
         tools = [self._declaration(call) for call in calls if call.declared]
-        body = json.dumps({"model": self._model, "input": self._history, "tools": tools, "store": False}).encode()
+        body = json.dumps({"model": self._model, "input": self.history, "tools": tools, "store": False}).encode()
         setup = self._services.setup
         turn = Turn(self._services, setup, self.caller, ResponsesExchange(body, setup.bounds), model, _no_stream)
         output = json.loads(await turn.run())["output"]
-        self._history += output
+        self.history += output
         wanted = log.Filter(request=turn.log.request, kind="call")
         records = [logged.record async for logged in log.every(self._services.store, wanted)]
         released, fates = {item.get("call_id") for item in output}, []
@@ -66,7 +66,7 @@ class Dialogue:
             own = [record for record in records if record["call_id"] == id and (id or record["tool"] == call.call)]
             fates.append(Fate(id in released if id else self._declaration(call) in model.offered, own))
             if id in released:
-                self._history.append({"type": "function_call_output", "call_id": id, "output": as_json(call.result)})
+                self.history.append({"type": "function_call_output", "call_id": id, "output": as_json(call.result)})
         return fates
 
     def _declaration(self, call: Call) -> Json:
