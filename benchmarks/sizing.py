@@ -1,4 +1,4 @@
-"""Bytes on disk for each call, and how long `forget` keeps SQLite's writers waiting.
+"""Bytes on disk for each call, and what it costs `forget` to rebuild an SQLite file.
 
 python -m benchmarks.sizing [postgresql://... of an empty database]
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import aiohttp
 from aiohttp import web
+from sqlalchemy import func, select
 
 from proxy.config.load import loads
 from proxy.server.server import running
@@ -72,17 +73,17 @@ async def size_of(store):
     if store.database.file:
         await erasure.scrub(store, rebuild=False)
         return store.database.file.stat().st_size
-    return (await store.queries.link.run("SELECT pg_database_size(current_database())"))[0][0]
+    return (await store.queries.rows(select(func.pg_database_size(func.current_database()))))[0][0]
 
 
 async def time_a_rebuild(store):
     text = words(80)
     while await size_of(store) < REBUILT_MB * 1e6:
         ids = (os.urandom(8).hex() for _ in range(10_000))
-        await store.log(*[Event(time.time(), {"kind": "call", "conversation": id, "args": text}) for id in ids])
-    size, started = await size_of(store), time.perf_counter()
+        await store.log(*[Event(time.time(), {"kind": "error", "conversation": id, "error": text}) for id in ids])
+    size, started = await size_of(store), time.process_time()
     await erasure.scrub(store, rebuild=True)
-    print(f"rebuild     {(time.perf_counter() - started) / size * 1e8:.1f} s for each 100 MB")
+    print(f"rebuild     {(time.process_time() - started) / size * 1e8:.1f} s of CPU for each 100 MB")
 
 
 async def measure(database):

@@ -1,7 +1,10 @@
+import os
+
 import click
 
 from proxy.cli.common import config_option, echo_json, fail, json_option, load_config, on_store, operator_name
 
+LARGE_FILE = 100 << 20
 IN_POSTGRESQL = (
     "PostgreSQL keeps the old rows in its files until VACUUM FULL rewrites the tables events, rounds and approvals,\n"
     "and in its write-ahead log, standbys and backups for as long as you keep those."
@@ -30,6 +33,8 @@ def command(
     from proxy.server.forgetting import forget
 
     config = load_config(config_path)
+    if not quick and (size := _file_size(config.database())) > LARGE_FILE:
+        click.echo(f"Requests will wait while {size >> 20} MiB are rebuilt. --quick leaves that for later.", err=True)
     erased = on_store(
         config,
         lambda store: forget(
@@ -50,3 +55,7 @@ def command(
         click.echo("Open approvals expired. Run this again once the requests that waited on them have ended.", err=True)
     if config.database().startswith("postgresql://"):
         click.echo(IN_POSTGRESQL, err=True)
+
+
+def _file_size(location: str) -> int:
+    return os.path.getsize(location) if os.path.isfile(location) else 0

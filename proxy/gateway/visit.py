@@ -61,6 +61,8 @@ class Visit:
             )
             if status == 503:
                 response.headers["Retry-After"] = "1"
+            if self._request.content.exception() or not self._request.content.is_eof():
+                response.force_close()  # its body was not read to the end, so this connection is of no more use
         if self.status == CLIENT_GONE:
             self.status = response.status
         return response

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from proxy.admin.metrics import Snapshot
 from proxy.config.load import Config, loads
 from proxy.server import process
-from proxy.server.channel import Channel, PeerGone
+from proxy.server.channel import Channel, Handlers, PeerGone
 from proxy.server.listeners import Listeners
 from proxy.server.reloads import pinned
 from proxy.server.server import Server, running
@@ -27,8 +27,14 @@ class Worker:
         self._channel: Channel
 
     async def run(self, end: socket.socket) -> None:
-        calls = {"start": self._start, "prepare": self._prepare, "adopt": self._adopt, "snapshot": self._snapshot}
-        self._channel = await Channel.over(end, {**calls, "drain": self._drain})
+        calls: Handlers = {
+            "start": self._start,
+            "prepare": self._prepare,
+            "adopt": self._adopt,
+            "snapshot": self._snapshot,
+            "drain": self._drain,
+        }
+        self._channel = await Channel.over(end, calls)
         self._channel.reading.add_done_callback(lambda _: self._stopping.set())
         process.on_signal("SIGTERM", self._stopping.set)
         async with self._stack:

@@ -143,6 +143,12 @@ class Relay:
         while self._writers:
             self._writers.pop().transport.abort()
 
+    def freeze(self):
+        """Its connections stay open and carry nothing more, as when a cable is pulled."""
+        self.is_cut = True
+        for writer in self._writers:
+            writer.transport.pause_reading()
+
     async def _relay(self, reader, writer):
         if self.is_cut:
             writer.transport.abort()

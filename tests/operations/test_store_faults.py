@@ -109,13 +109,16 @@ async def test_the_disk_is_full(site):
 
 
 @on_postgres
-async def test_postgresql_is_gone(site, caplog):
+@pytest.mark.parametrize("fail", [Relay.cut, Relay.freeze])
+async def test_postgresql_is_gone(site, caplog, monkeypatch, fail):
+    monkeypatch.setattr(link, "STATEMENT_WAIT", 3.0)
     async with Relay(site.database) as relay:
         site.environ["TEST_DATABASE"] = relay.url
         proxy = await site.start()
         async with outage(proxy) as check_refusals:
-            relay.cut()
+            fail(relay)
             await check_refusals()
+            relay.cut()
             relay.is_cut = False
         await proxy.stop()
     assert not [record for record in caplog.records if record.exc_info]
@@ -142,7 +145,7 @@ async def test_postgresql_is_read_only(site):
 async def test_postgresql_is_locked(site, monkeypatch):
     import asyncpg
 
-    monkeypatch.setattr(link, "STATEMENT_WAIT", 1.5)
+    monkeypatch.setattr(link, "STATEMENT_WAIT", 3.0)
     async with outage(await site.start()) as check_refusals:
         other = await asyncpg.connect(site.database)
         await other.execute("BEGIN; LOCK meta, conversations IN EXCLUSIVE MODE")

@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import random
 import sqlite3
 import subprocess
 
@@ -9,7 +8,7 @@ import pytest
 from proxy.server.forgetting import forget
 from proxy.store import erasure, tables
 from proxy.store.errors import StoreError
-from proxy.store.rows import ConversationRow, Event, Round
+from proxy.store.rows import Event
 from proxy.store.store import open_store
 from tests.operations.kit import ASKING, admin, on_sqlite, open_approvals, post, trying
 from tests.support.proxies import BANK_POLICY
@@ -76,21 +75,15 @@ async def test_an_open_approval_expires(site, model):
 
 
 @on_sqlite
-async def test_no_copy_stays_where_rows_once_moved_between_pages(database):
-    chance = random.Random(1)
-
-    async def fill(_, changes):
-        for number in range(3000):
-            family, who = f"{chance.getrandbits(96):024x}", "alice" if number % 10 == 0 else "bob"
-            text = f"needle-of-{who} " * chance.randrange(1, 40)
-            changes.conversations.append(ConversationRow(family, "agent", family, who, 1.0, 1.0, b"", "{}"))
-            changes.rounds.append(Round(family + "agent", "echo", 1, 1.0, text))
-            changes.events.append(Event(1.0, {"kind": "call", "principal": who, "args": {"text": text}}))
-
+@pytest.mark.parametrize("rebuild", [True, False])
+async def test_only_a_rebuild_removes_a_stray_copy(database, rebuild):
+    """SQLite leaves one now and then, as rows move between pages. Without secure_delete it leaves one for sure."""
     async with open_store(database) as store:
-        await store.atomically(fill)
-        await forget(store, "policy", "dana", principal="alice", conversation=None)
-        assert not await holds(store, "needle-of-alice")
+        await store.log(*[Event(1.0, {"kind": "call", "principal": "alice", "args": {"text": "needle"}})] * 500)
+        with contextlib.closing(sqlite3.connect(database, isolation_level=None)) as careless:
+            careless.executescript("PRAGMA secure_delete=OFF; DELETE FROM events WHERE id < 50")
+        erased = await forget(store, "policy", "dana", principal="alice", conversation=None, rebuild=rebuild)
+        assert erased["records"] == 451 and await holds(store, "needle") is not rebuild
 
 
 @on_sqlite
