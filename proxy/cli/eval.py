@@ -1,3 +1,4 @@
+import sys
 from typing import Any
 
 import click
@@ -39,7 +40,7 @@ def command(
         raise click.UsageError("Give the arguments once: after the tool, or with --args.")
     arguments = arguments if as_object is None else (as_object,)
     if arguments == ("-",):
-        arguments = (click.get_binary_stream("stdin").read().decode("utf-8-sig", "replace"),)
+        arguments = (sys.stdin.buffer.read().decode("utf-8-sig", "replace"),)
     config = load_config(config_path)
     with reported():
         evaluation = asyncio.run(evaluate(config, Question(arguments=arguments, **asked)))

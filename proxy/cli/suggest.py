@@ -19,13 +19,14 @@ def command(config_path: str | None, agent: str | None, output: Path | None, as_
     """
     from proxy.workbench.run.plan import OBSERVING
     from proxy.workbench.suggest.draft import Draft
-    from proxy.workbench.traffic import read_traffic
+    from proxy.workbench.traffic import Traffic, read_traffic
     from proxy.workbench.wording import config_flag, count
 
     usual = Path("ecluse.toml")  # empty, if the shell has just made it to hold our output
     is_unnamed = not (config_path or os.environ.get("ECLUSE_CONFIG") or (usual.exists() and usual.stat().st_size))
     config = load_config(str(OBSERVING) if is_unnamed and OBSERVING.exists() else config_path)
-    traffic = {name: tools for name, tools in on_store(config, read_traffic, dict).items() if agent in (None, name)}
+    seen: Traffic = on_store(config, read_traffic, dict)
+    traffic = {name: tools for name, tools in seen.items() if agent in (None, name)}
     draft = Draft(config, traffic, output.parent if output else Path.cwd())
     if not draft.guesses:
         whose = f' for the agent "{agent}"' if agent else ""

@@ -15,6 +15,7 @@ from proxy.workbench.wording import count
 from rules.calls import Tool
 from rules.programs import PROGRAM_TOOL
 
+_LABELS: dict[Role, str] = {"private": "return private data", "outside": "return text that a stranger may write"}
 _REFUSAL = (
     "{tool} is off for the rest of this conversation, which has read private data. "
     "Do not try it again: answer without it, and say that you could not use it."
@@ -32,7 +33,7 @@ class Draft:
             if tool != PROGRAM_TOOL:  # the calls inside a program are judged, each by its own name
                 self.guesses[tool] = self.guesses.get(tool, {}) | guess(tool, seen.outline)
                 self._calls[tool] = self._calls.get(tool, 0) + seen.calls
-                self._fields[tool] = list(fields_of(seen.outline) or self._fields.get(tool, ()))
+                self._fields[tool] = list(fields_of(seen.outline) or {}) or self._fields.get(tool, [])
 
     def text(self) -> str:
         heading = comment(
@@ -73,7 +74,7 @@ class Draft:
         )
 
     def _labels(self) -> Iterator[str]:
-        for role, meaning in ("private", "return private data"), ("outside", "return text that a stranger may write"):
+        for role, meaning in _LABELS.items():
             if tools := self._list(role):
                 yield f'{comment(f"Tools that probably {meaning}.")}\n[[labels]]\nname = "{role}"\n{tools}'
 

@@ -1,0 +1,82 @@
+"""A folder with a policy and a log, and the commands run on it in this process."""
+
+import asyncio
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from proxy.cli.main import main
+from proxy.config.load import load
+from proxy.config.secrets import Secrets
+from proxy.store import log
+from proxy.store.store import open_store
+from proxy.turn.outbound import Outbound
+from proxy.turn.services import Services
+from proxy.turn.setup import Setup
+from proxy.workbench.replay.replay import Replay
+from proxy.workbench.testing.dialogue import Dialogue
+from proxy.workbench.testing.script import Call, Who
+
+
+class Bench:
+    def __init__(self, folder, database):
+        self.folder, self.database, self.config = folder, database, folder / "ecluse.toml"
+
+    def policy(self, rules="", agent=""):
+        """The rules come first, so that their line numbers are those of the text."""
+        rest = '[server]\ndatabase_env = "BENCH_DATABASE"\n[agents.default]\nupstream = "http://127.0.0.1:9"'
+        self.config.write_text(f"{rules.lstrip()}\n{rest}\n{agent}\n", encoding="utf-8")
+
+    def talk(self, *steps, name="c", schemas=None, history=(), **who):
+        """One conversation through the real turn. A step is a tool, a (tool, arguments[, result]) or a list of them."""
+
+        async def play():
+            setup = Setup(load(self.config), Secrets(), Outbound())
+            async with open_store(self.database) as store:
+                await store.keep_policy(setup.config.hash, setup.config.text)
+                dialogue = Dialogue(Services(store, setup), name, Who(**{"agent": "default", **who}), schemas or {})
+                dialogue.history += history
+                for step in steps:
+                    if isinstance(step, dict):
+                        await dialogue.reply(step["say"], []) if "say" in step else dialogue.hear(step["user"])
+                    else:
+                        await dialogue.reply(
+                            None, [_call(made) for made in (step if isinstance(step, list) else [step])]
+                        )
+
+        asyncio.run(play())
+
+    def log(self, **wanted):
+        async def read():
+            async with open_store(self.database) as store:
+                return [logged.record async for logged in log.every(store, log.Filter(**wanted))]
+
+        return asyncio.run(read())
+
+    def replay(self):
+        """Every call, also those that the command does not list."""
+
+        async def read():
+            async with open_store(self.database) as store:
+                return [replayed async for replayed in Replay(load(self.config)).run(store)]
+
+        return asyncio.run(read())
+
+    def run(self, *arguments, **options):
+        return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False, **options)
+
+    def json(self, *arguments):
+        return [json.loads(line) for line in self.run(*arguments, "--json").stdout.splitlines()]
+
+
+def _call(made):
+    return Call(**dict(zip(("call", "args", "result"), [made] if isinstance(made, str) else made, strict=False)))
+
+
+@pytest.fixture
+def bench(tmp_path, database, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("ECLUSE_CONFIG", raising=False)
+    monkeypatch.setenv("BENCH_DATABASE", database)
+    return Bench(tmp_path, database)

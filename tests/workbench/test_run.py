@@ -1,0 +1,97 @@
+import shlex
+import signal
+import sys
+
+import pytest
+
+from proxy.config.load import ConfigError, loads
+from proxy.workbench.model import ScriptedModel, call
+from proxy.workbench.run.plan import VARIABLES, make_plan
+from tests.support.proxies import BANK_POLICY
+
+AGENT = """
+import json, os, sys, urllib.parse, urllib.request
+root = lambda name: "http://" + urllib.parse.urlsplit(os.environ[name]).netloc + "/v1"
+tools = [{"type": "function", "function": {"name": name}} for name in ("lookup_customer_account", "web_search")]
+body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Hi"}], "tools": tools}).encode()
+for base in [root(word) if word.isupper() else word for word in sys.argv[1:]]:
+    reply = json.load(urllib.request.urlopen(base + "/chat/completions", body))
+    print(*[made["function"]["name"] for made in reply["choices"][0]["message"]["tool_calls"]])
+sys.exit(3)
+"""
+BOTH = call("lookup_customer_account") + call("web_search")
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+class TestRun:
+    @pytest.fixture(autouse=True)
+    def all_on_loopback(self, site):
+        site.environ |= {variable.name: "http://127.0.0.1:9/v1" for variable in VARIABLES}
+
+    async def test_each_variable_keeps_its_upstream_and_the_next_commands_work(self, site):
+        site.config.write_text("this file must not be read")
+        openai, mistral = ScriptedModel(BOTH), ScriptedModel(call("web_search"))
+        async with openai.serving() as openai_url, mistral.serving() as mistral_url:
+            site.environ |= {"OPENAI_BASE_URL": openai_url, "MISTRAL_API_URL": mistral_url.removesuffix("/v1")}
+            done = await site.command("run", "--", sys.executable, "-c", AGENT, "OPENAI_BASE_URL", "MISTRAL_API_URL")
+
+        assert (done.status, done.stdout) == (3, "lookup_customer_account web_search\nweb_search\n")
+        assert "2 requests, 3 tool calls" in done.stderr
+        site.config.unlink()
+        logs, suggest = (shlex.split(line.partition(" ecluse ")[2]) for line in done.stderr.splitlines()[-2:])
+        assert (await site.command(*logs)).stdout.count("web_search") == 2
+        assert (await site.command(*suggest)).status == 0
+        assert "2 unchanged, 1 changed" in (await site.command("replay")).stdout
+
+    async def test_a_policy_is_enforced_for_the_agent_that_was_named(self, site):
+        rules = BANK_POLICY.replace("after =", 'agents = ["support"]\nafter =')
+        site.configure(f'[agents.support]\nupstream = "http://127.0.0.1:9"\n{rules}')
+        async with ScriptedModel(otherwise=BOTH).serving() as url:
+            options = "--config", "ecluse.toml", "--agent", "support", "--upstream", url
+            done = await site.command("run", *options, "--", sys.executable, "-c", AGENT, "{url}", "MISTRAL_API_URL")
+
+        assert done.stdout == "lookup_customer_account\n" * 2
+        assert "2  deny   web_search  by no-search-after-private-data" in done.stderr
+        assert {record["agent"] for record in await site.log()} == {"support"}
+
+    async def test_a_signal_reaches_the_command_and_silence_is_loud(self, site):
+        command = await site.spawn("run", sys.executable, "-c", "print('up'); input()")
+        await command.prints("up")
+        command.process.send_signal(signal.SIGTERM)
+        assert await command.wait() == 128 + signal.SIGTERM and "NO REQUEST CAME" in command.stderr
+
+    async def test_a_command_that_does_not_exist(self, site):
+        done = await site.command("run", "--", "./absent")
+        assert (done.status, done.stderr) == (127, "Cannot run ./absent: no such command.\n")
+
+
+@pytest.mark.parametrize(
+    ("environ", "name", "upstream", "suffix"),
+    [
+        ({}, "OPENAI_BASE_URL", "https://api.openai.com/v1", "/v1"),
+        ({}, "MISTRAL_API_URL", "https://api.mistral.ai/v1", ""),
+        ({"OPENAI_BASE_URL": "http://a.test:1"}, "OPENAI_BASE_URL", "http://a.test:1", "/v1"),
+        ({"OPENAI_API_BASE": "http://a.test/v1/"}, "OPENAI_BASE_URL", "http://a.test/v1", "/v1"),
+        ({"OPENAI_BASE_URL": "http://a.test/v1"}, "ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1", ""),
+        ({"ANTHROPIC_BASE_URL": "http://a.test/claude"}, "ANTHROPIC_BASE_URL", "http://a.test/claude/v1", ""),
+        ({"ANTHROPIC_BASE_URL": "http://a.test/v1"}, "ANTHROPIC_BASE_URL", "http://a.test/v1", "/v1"),
+    ],
+)
+def test_a_variable_leads_where_it_did(tmp_path, monkeypatch, environ, name, upstream, suffix):
+    monkeypatch.chdir(tmp_path)
+    assert make_plan(None, None, None, environ).routes[name] == (upstream, suffix)
+
+
+def test_a_variable_with_a_password_is_refused_and_not_repeated():
+    with pytest.raises(ConfigError, match="OPENAI_BASE_URL") as caught:
+        make_plan(None, None, None, {"OPENAI_BASE_URL": "http://me:hunter2@a.test/v1"})
+    assert "hunter2" not in str(caught.value)
+
+
+def test_the_command_gets_the_agents_key_and_not_the_providers():
+    config = loads('[agents.a]\nupstream = "http://127.0.0.1:9"\nkey_env = "OWN"\nupstream_key_env = "REAL"')
+    environ = {"OWN": "own-key", "REAL": "real-key", "OPENAI_API_KEY": "real-key", "http_proxy": "http://127.0.0.1:9"}
+    plan = make_plan(config, None, None, environ)
+    given = plan.environment({plan.main: "http://127.0.0.1:1"}, environ)
+    assert given["OPENAI_API_KEY"] == "own-key" and "real-key" not in given.values()
+    assert given["no_proxy"] == "127.0.0.1"

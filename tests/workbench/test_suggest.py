@@ -1,0 +1,61 @@
+import pytest
+
+from proxy.config.load import load
+from proxy.workbench.suggest.guesses import guess
+from rules.calls import Tool
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "roles"),
+    [
+        ("lookup_customer_account", [], {"private"}),
+        ("readInbox", [], {"private", "outside"}),
+        ("send_email", [], {"way_out"}),
+        ("get_post", [], set()),
+        ("WebFetch", [], {"outside", "way_out"}),
+        ("open", ["url"], {"outside", "way_out"}),
+        ("create_event", ["participants"], {"way_out"}),
+        ("delete_file", [], {"change"}),
+        ("Bash", [], {"private", "outside", "way_out"}),
+        ("get_time", [], set()),
+    ],
+)
+def test_guesses(name, fields, roles):
+    assert guess(Tool("client", name), {"properties": dict.fromkeys(fields)}).keys() == roles
+
+
+def test_the_draft_is_valid_covers_every_tool_and_only_observes(bench):
+    bench.policy()
+    bench.talk(
+        "get_time", "lookup_customer", "send_email", ("run_typescript", {"code": "await tools.crm.delete_lead({})"})
+    )
+
+    assert bench.run("suggest", "--output", "draft.toml").exit_code == 0
+
+    assert bench.run("check", "--strict", "--config", "draft.toml").exit_code == 0
+    assert (bench.folder / "draft.toml").read_text() == bench.run("suggest").stdout
+    assert '"crm.delete_lead",  # GUESS' in bench.run("suggest").stdout
+    assert "send_email: allow -> deny (observed)" in bench.run("replay", "--config", "draft.toml").stdout
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+class TestSuggest:
+    def test_a_name_stays_text(self, bench):
+        bench.policy()
+        bench.talk(
+            'send_"x"]\\', "get_*", "get_é😀", "get_time", schemas={"get_time": {"properties": {"a\n[[x]]": {}}}}
+        )
+        bench.run("suggest", "-o", "draft.toml")
+        assert set(load("draft.toml").settings.permissions[0].tools) == {"get_[*]", "get_é😀", "get_time"}
+        assert bench.run("check", "--strict", "--config", "draft.toml").exit_code == 0
+
+    def test_it_overwrites_nothing(self, bench):
+        bench.policy()
+        bench.talk("get_time")
+        before = bench.config.read_text()
+        assert bench.run("suggest", "-o", "ecluse.toml").exit_code == 1 and bench.config.read_text() == before
+
+    def test_with_no_traffic_it_says_how_to_get_some(self, bench):
+        bench.policy()
+        done = bench.run("suggest")
+        assert (done.exit_code, done.stdout) == (1, "") and "ecluse run" in done.stderr
