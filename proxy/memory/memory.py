@@ -31,7 +31,8 @@ class Memory:
         self.rulebooks = rulebooks
         # Another agent's rules may read what this agent's conversations leave behind.
         self.traces_all_arguments = any(rulebook.uses_from_user for rulebook in rulebooks.values())
-        self.scopes: set[str] = {label.scope for book in rulebooks.values() for label in book.labels} - {"conversation"}
+        scopes: set[str] = {label.scope for book in rulebooks.values() for label in book.labels}
+        self.scopes = scopes - {"conversation"}
         self.in_flight = in_flight  # unnamed conversations with a request under way in this process
         self._keys = Keys(store.hash_key)
 
