@@ -151,7 +151,6 @@ async def test_a_body_that_cannot_be_read_gets_an_error_in_the_apis_own_shape(op
 
 
 @once
-@pytest.mark.xfail(strict=True, reason="the gateway drops the connection after this 400 with no `Connection: close`")
 async def test_a_body_that_is_not_what_its_encoding_says_gets_a_400_and_spoils_no_later_request(bank, http):
     url = bank.proxy.url + PATHS["chat"]
 
