@@ -178,16 +178,17 @@ async def fill(database: str, count: int) -> None:
 async def page_times(database: str, count: int) -> None:
     await fill(database, count)
     async with provider() as upstream, aiohttp.ClientSession(headers={"Authorization": f"Bearer {TOKEN}"}) as http:
-        with ecluse(upstream, database) as (_, console):
-            print(f"{'Page':40}{'first':>8}{'median':>8}  (ms, of 9)")
+        with ecluse(upstream, database) as (proxy, console):
+            print(f"{'Page':40}{'first':>8}{'median':>8}{'CPU':>8}  (ms, of 9)")
             for page in PAGES:
-                times = []
+                times, cpu = [], proxy.cpu_seconds()
                 for _ in range(9):
                     began = time.perf_counter()
                     async with http.get(console + page, raise_for_status=True) as response:
                         await response.read()
                     times.append(1000 * (time.perf_counter() - began))
-                print(f"{page:40}{times[0]:8.0f}{statistics.median(times):8.0f}")
+                cpu = 1000 * (proxy.cpu_seconds() - cpu) / len(times)
+                print(f"{page:40}{times[0]:8.0f}{statistics.median(times):8.0f}{cpu:8.0f}")
 
 
 def main() -> None:
@@ -197,6 +198,7 @@ def main() -> None:
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--database", help="an empty PostgreSQL database, or a new file; by default a temporary file")
     options = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as folder:

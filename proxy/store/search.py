@@ -12,7 +12,7 @@ from proxy.store.store import Store
 from proxy.store.summaries import BLOCK, BY_BLOCK, FACETS, LONGEST_FACET, newest_id, tail_start
 from proxy.store.tables import events, summaries
 
-MOST_BLOCKS = 96  # read for one page
+MOST_BLOCKS = 64  # read for one page
 MOST_BYTES = 8 * 1024 * 1024  # of one page, beyond its first record
 _FEW = 20_000  # records of one principal that can simply all be read
 

@@ -30,7 +30,7 @@ def laid_out(value: Any) -> str:
             inner = indent + "  " if len(indent) < 32 else indent
             lines.append(indent + before + opening)
             stack.append((indent, "", Verbatim(closing), after))
-            stack += [(inner, *member, "," if place else "") for place, member in enumerate(reversed(members))]
+            stack += [(inner, name, part, "," if place else "") for place, (name, part) in enumerate(members[::-1])]
         else:
             lines.append(indent + before + _scalar(item) + after)
     return "\n".join(lines)
