@@ -33,7 +33,9 @@ hook = "hooks:check"
 
 @pytest.fixture(autouse=True)
 def policy(bench):
-    (bench.folder / "hooks.py").write_text("def check(call): return 'ask' if call['args'].get('amount', 0) > 50 else 'allow'")
+    (bench.folder / "hooks.py").write_text(
+        "def check(call): return 'ask' if call['args'].get('amount', 0) > 50 else 'allow'"
+    )
     bench.policy(POLICY)
 
 

@@ -43,6 +43,9 @@ class Family:
     doubted_calls: list[str] = field(default_factory=list)
 
 
+Families = dict[str | None, Family]  # of one name, by principal
+
+
 class LabelBook:
     def __init__(self, scratch: Scratch, rulebooks: Mapping[str, Rulebook]) -> None:
         self._scratch, self._rulebooks = scratch, rulebooks
@@ -117,7 +120,7 @@ class LabelBook:
 
     def _inherit(self, record: Record, former: Former, hop: Record, by_origin: Sequence[str], time: float) -> None:
         takes_all = hop["how"] in ("call_id", "continuation", "name")
-        same_name = self._scratch.get(("labels", hop["from"]), dict[str | None, Family])
+        same_name = self._scratch.get(("labels", hop["from"]), Families)
         source = same_name.get(record["principal"]) or next(iter(same_name.values()), Family())
         for name, doubt in (dict.fromkeys(by_origin) | source.labels).items():
             if doubt or name in former.other_labels:
@@ -152,7 +155,7 @@ class LabelBook:
                     del sources[next(iter(sources))]
 
     def _family(self, record: Record) -> Family:
-        same_name = self._scratch.get(("labels", record["conversation"]), dict[str | None, Family])
+        same_name = self._scratch.get(("labels", record["conversation"]), Families)
         return same_name.get(record["principal"]) or same_name.setdefault(record["principal"], Family())
 
     def _covers(self, record: Record) -> dict[str, dict[str, dict[str, Cover]]]:

@@ -17,7 +17,7 @@ class Former:
             then = loads(text).settings if text else None
         except ConfigError:  # another version wrote it
             then = None
-        self._then, self._now = then, now
+        self.argument_checks = {agent: _argument_check(then, now, agent) for agent in now.agents}
         names = {SUSPICIOUS, *(label.name for label in now.labels)}
         self.same_labels = frozenset(name for name in names if then and _is_same_label(name, then, now))
         self.other_labels = frozenset(names - self.same_labels)
@@ -33,12 +33,13 @@ class Former:
     def rulebook(self, agent: str) -> Rulebook | None:
         return self._rulebooks.get(agent)
 
-    def argument_check(self, agent: str) -> tuple[bool, bool]:
-        """Whether it may have become stricter, and whether laxer."""
-        if self._then is None or agent not in self._then.agents:
-            return True, True
-        pairs = list(zip(_strictness(self._now, agent), _strictness(self._then, agent), strict=True))
-        return any(now > then for now, then in pairs), any(now < then for now, then in pairs)
+
+def _argument_check(then: Settings | None, now: Settings, agent: str) -> tuple[bool, bool]:
+    """Whether it may have become stricter, and whether laxer."""
+    if then is None or agent not in then.agents:
+        return True, True
+    pairs = list(zip(_strictness(now, agent), _strictness(then, agent), strict=True))
+    return any(new > old for new, old in pairs), any(new < old for new, old in pairs)
 
 
 def decides_alike(one: Permission, other: Permission) -> bool:

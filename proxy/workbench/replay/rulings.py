@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from proxy.workbench.replay.labels import MOST_DOUBTS, Labels, doubted, worlds
 from proxy.workbench.replay.past import Past
 from proxy.workbench.replay.policies import decides_alike
-from proxy.workbench.replay.tallies import Range
+from proxy.workbench.replay.tallies import UNUSED, Range
 from rules.calls import HOSTED
 from rules.guards import GuardRule
 from rules.permissions import PermissionRule
@@ -25,9 +26,10 @@ class Say(IntEnum):
     ASK = 3
     DENY = 4
 
-    @classmethod
-    def of(cls, decision: str, *, enforced: bool = True) -> "Say":
-        return cls[decision.upper() if enforced or decision == "allow" else f"OBSERVED_{decision.upper()}"]
+    @staticmethod
+    @cache
+    def of(decision: str, *, enforced: bool = True) -> "Say":
+        return Say[decision.upper() if enforced or decision == "allow" else f"OBSERVED_{decision.upper()}"]
 
     @property
     def decision(self) -> str:
@@ -64,7 +66,7 @@ def rule_on(past: Past, rulebook: Rulebook, labels: Labels, used: Mapping[str, R
     if rules.permission:
         yield _permission(past, rules.permission)
     for rule in rules.guards:
-        yield _guard(past, rule, labels, used.get(rule.name, Range()))
+        yield _guard(past, rule, labels, used.get(rule.name, UNUSED))
 
 
 def on_program(rulebook: Rulebook, is_opaque: bool | None) -> Iterator[Ruling]:
@@ -75,7 +77,7 @@ def on_program(rulebook: Rulebook, is_opaque: bool | None) -> Iterator[Ruling]:
 
 def _arguments(past: Past) -> Ruling:
     objected = "arguments" in past.record["rules"]
-    is_stricter, is_laxer = past.former.argument_check(past.record["agent"])
+    is_stricter, is_laxer = past.former.argument_checks[past.record["agent"]]
     if is_laxer if objected else is_stricter:
         return Ruling("arguments", {Say.ALLOW, Say.DENY}, "the check has changed, and whole schemas are not stored")
     return Ruling("arguments", {Say.DENY if objected else Say.ALLOW})
@@ -101,10 +103,12 @@ def _guard(past: Past, rule: GuardRule, labels: Labels, used: Range) -> Ruling:
     read = None if reads_all else (*guard.after, *guard.after_all)
     open_names = doubted(labels, read)
     doubt = f'the label "{open_names[0]}" {labels[open_names[0]]}' if open_names else None
-    anything = {Say.of(decision, enforced=enforced) for decision in ("allow", "ask", "deny")}
+    anything = {Say.ALLOW, Say.ASK, Say.DENY} if enforced else {Say.ALLOW, Say.OBSERVED_ASK, Say.OBSERVED_DENY}
     if len(open_names) > MOST_DOUBTS:
         return Ruling(rule.name, anything, doubt, Range.of_call(None, is_sure=False) if guard.is_limit else None)
     each = [_in_world(past, rule, world, used, anything) for world in worlds(labels, read)]
+    if len(each) == 1 and len(each[0].says) == 1:
+        return each[0]
     says, charges = set().union(*(ruling.says for ruling in each)), {ruling.charge for ruling in each}
     if len(says) > 1 and _is_as_logged(past, rule, labels, read):
         says &= {Say.of(decision, enforced=enforced) for decision in _logged(past, rule.name, enforced=enforced)}

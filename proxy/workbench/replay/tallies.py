@@ -39,12 +39,13 @@ class Range(NamedTuple):
         return {Usage(self.least_calls, self.least_total), most}
 
 
+UNUSED = Range()
 UNCOUNTED = Range(most_calls=ANY_CALLS, unknown_amounts=1)
 
 
 @dataclass(slots=True)
 class _Tally:
-    used: Range = field(default_factory=Range)
+    used: Range = UNUSED
     in_window: deque[tuple[float, Range]] = field(default_factory=deque)
 
 
@@ -54,7 +55,7 @@ class Tallies:
 
     def used(self, guard: Guard, record: Record, founders: Sequence[str], now: float) -> Range:
         """`founders` are the conversations whose counts this one came to share; since when is not on record."""
-        used = Range()
+        used = UNUSED
         for index, tally in enumerate(self._of(guard, record, founders)):
             while tally.in_window and tally.in_window[0][0] < now - (guard.window or 0):
                 tally.used = tally.used.plus(tally.in_window.popleft()[1], -1)
