@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxy.dialects.neutral import Role
-from proxy.memory.overlap import Overlap, overlaps, quoted_words, whole
+from proxy.memory.overlap import Overlap, overlaps, whole
 from proxy.memory.passages import Passage, Reading
 from proxy.memory.pieces import SHORTEST_ARGUMENT
 from proxy.memory.sketches import SHORT, WINDOW, Kind, key_of, phrase, short_phrase, unpack
+from proxy.memory.weighing import quoted_words
 from proxy.memory.words import fewer_than
 from proxy.store.rows import Piece
 

@@ -65,6 +65,41 @@ async def test_half_of_a_short_piece_is_no_quote(table):
     assert await table.labels(" ".join(words[:11])) == {"source"}
 
 
+def part(start, end):
+    return " ".join(prose(60).split()[start:end])
+
+
+async def test_a_clause_inside_another_sentence_is_no_quote(table):
+    table.record(part(0, 20))
+    assert await table.labels(f"{prose(6, 1)} {part(3, 17)} {prose(6, 2)}") == set()
+    assert await table.labels(part(3, 17)) == {"source"}
+    assert await table.labels(f"{prose(6, 1)} {part(0, 14)} {prose(6, 2)}") == {"source"}
+
+
+async def test_a_long_clause_is_a_quote_wherever_it_stands(table):
+    table.record(part(0, 36))
+    assert await table.labels(f"{prose(6, 1)} {part(6, 30)} {prose(6, 2)}") == {"source"}
+
+
+async def test_phrases_with_other_words_between_them_are_no_quote(table):
+    table.record(part(0, 22))
+    assert await table.labels(f"{part(0, 9)} {prose(3, 1)} {part(11, 16)} {prose(6, 2)}") == set()
+    assert await table.labels(f"{part(0, 9)} [some more words truncated] {part(17, 22)}") == {"source"}
+
+
+async def test_both_ends_of_a_piece_need_less_only_if_they_meet(table):
+    table.record(part(0, 34))
+    assert await table.labels(f"{part(0, 8)} {part(26, 34)}") == {"source"}
+    assert await table.labels(f"{part(0, 8)} {prose(12, 1)} {part(26, 34)}") == set()
+
+
+async def test_a_chinese_clause_that_two_sentences_share_is_no_quote(table):
+    clause = "由本行系统自动生成并且按月寄出的对账单"
+    table.record(f"张伟拒收{clause}已有三个月之久。")
+    assert await table.labels(f"如果您想停止接收{clause}，请联系客服。") == set()
+    assert await table.labels(f"他说：张伟拒收{clause}……") == {"source"}
+
+
 async def test_a_section_of_a_long_reply_is_followed_alone(table):
     table.record(f"<analysis>{prose(3000)}</analysis>\n<summary>\n{FINDING}\n</summary>")
     assert await table.labels(f"So far: {FINDING}") == {"source"}
