@@ -11,6 +11,9 @@ from rules.calls import Call, Declaration, Tool
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
 
+# Judged in place of the arguments of a call that the token limit cut before they began. It is not a call without any.
+CUT_OFF = "{"
+
 
 class BadRequest(Exception):
     """The client's request cannot be read, or leans on state that the proxy cannot see."""
@@ -64,6 +67,7 @@ class Request:
     hosted: list[Hosted] = field(default_factory=list)
     follows: str | None = None  # the id of a reply whose history the provider keeps
     references: Sequence[str] = ()  # ids that stand for content which the provider keeps; each must be known
+    observed: bool = False  # nothing will be refused, so the provider's slips are left as they are
 
 
 @dataclass(slots=True)

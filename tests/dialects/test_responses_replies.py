@@ -6,7 +6,7 @@ import httpx2
 import openai
 import pytest
 
-from proxy.dialects.neutral import BadReply, Bounds, ProviderFailed
+from proxy.dialects.neutral import CUT_OFF, BadReply, Bounds, ProviderFailed
 from proxy.dialects.responses import CompactionExchange
 from rules.calls import Tool
 from tests.dialects.responses_script import (
@@ -127,6 +127,21 @@ def test_rounds_make_one_reply(turn):
 def test_reasoning_stays_with_the_calls_that_are_released(turn):
     turn.hears(response(reasoning(), call("search"), reasoning("rs_2"), call("search", "call_2"), call("a"))).ends()
     assert turn.output == [reasoning("rs_2"), call("a")]
+
+
+def test_reasoning_that_went_out_before_a_refusal_returns_to_its_call(streamed):
+    first = reasoning(summary="Hm."), call("search")
+    streamed.hears(response(*first)).asks_again().hears(response(message("Sorry."), id="resp_2")).ends()
+    assert streamed.output == [first[0], message("Sorry.")] and b"needle" not in streamed.got
+    references = [{"type": "item_reference", "id": item["id"]} for item in streamed.output]
+    for echo in streamed.output, streamed.output[1:], references:
+        assert streamed.echoed(*echo) == [*first, result("call_search", NO), message("Sorry.")]
+
+
+@pytest.mark.parametrize(("status", "judged"), [("incomplete", CUT_OFF), ("completed", "")])
+def test_a_call_cut_before_its_arguments_is_not_a_call_without_any(turn, status, judged):
+    turn.hears(response({**call("a"), "arguments": "", "status": status}, status="incomplete"))
+    assert [it.arguments for it in turn.calls] == [judged]
 
 
 def test_words_go_out_at_once_even_after_a_held_call(streamed):

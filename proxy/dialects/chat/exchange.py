@@ -10,18 +10,31 @@ from proxy.dialects.chat.content import visible_text
 from proxy.dialects.chat.fragments import too_many_calls
 from proxy.dialects.chat.hosted import find_offers
 from proxy.dialects.chat.request import read_request
-from proxy.dialects.chat.rounds import SPELLING, Choice, Round
+from proxy.dialects.chat.rounds import OUT_OF_TOKENS, SPELLING, Choice, Round
 from proxy.dialects.chat.stream import StreamReader
 from proxy.dialects.chat.writer import Identity, Writer
-from proxy.dialects.neutral import Bounds, Echo, Exchange, Hosted, Json, Message, Outcome, Reply, Ruling, Rulings
+from proxy.dialects.errors import openai_error_body
+from proxy.dialects.neutral import (
+    CUT_OFF,
+    Bounds,
+    Echo,
+    Exchange,
+    Hosted,
+    Json,
+    Message,
+    Outcome,
+    Reply,
+    Ruling,
+    Rulings,
+)
 from rules.calls import Call
 
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}  # Mistral's SDK insists on some
 
 
 class ChatExchange(Exchange):
     name = "chat"
+    error_body = staticmethod(openai_error_body)
 
     def __init__(self, raw: bytes, bounds: Bounds) -> None:
         body = reading.request_object(raw, bounds)
@@ -31,21 +44,15 @@ class ChatExchange(Exchange):
         self._raw, self._bounds = raw, bounds
         self._edited: Json | None = None
         self._identity = Identity(self.request.model)
-        self._writer = Writer(self._identity, _wants_usage(body)) if self.request.stream else None
+        self._writer = Writer(self._identity, self.request) if self.request.stream else None
         self._reader: StreamReader | None = None
         self._round = Round({}, [])
         self._earlier: list[Json] = []  # the messages of the rounds that were refused whole
         self._usage: Any = None
 
-    @staticmethod
-    def error_body(status: int, message: str) -> bytes:
-        kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
-        return jsonio.dumps({"error": {"message": message, "type": kind, "param": None, "code": None}})
-
     def splice(self, hidden: Mapping[int, Json]) -> None:
         if hidden:
-            body = self._editable()
-            body["messages"] = history.spliced(body["messages"], hidden)
+            history.splice(self._editable(), hidden)
 
     def withdraw(self, hosted: Sequence[Hosted]) -> None:
         for offer in self._offers:
@@ -86,6 +93,9 @@ class ChatExchange(Exchange):
         return self._reader
 
     def _accept(self, said: Round) -> Reply:
+        for choice in said.choices:
+            if choice.calls and choice.finish in OUT_OF_TOKENS and not (last := choice.calls[-1].call).free_text:
+                last.arguments = last.arguments or CUT_OFF
         calls = [[call.call for call in choice.calls] for choice in said.choices]
         if sum(map(len, calls)) > self._bounds.calls_per_reply:
             raise too_many_calls(self._bounds.calls_per_reply)
@@ -128,11 +138,12 @@ class ChatExchange(Exchange):
             self._writer.finish(said.choices, rulings, self._usage)
             return self._written()
         ruled = list(zip(said.choices, rulings, strict=False))
-        if said.raw is not None and not self._earlier and all(_untouched(*pair) for pair in ruled):
+        observed = self.request.observed
+        if said.raw and not self._earlier and (observed or all(choice.is_untouched(its) for choice, its in ruled)):
             return said.raw
         refused = any(ruling.refusal is not None for choice in rulings for ruling in choice)
         head = without(said.head, SPELLING) if refused else said.head
-        choices = [whole.write_choice(*pair) for pair in ruled]
+        choices = [whole.write_choice(choice, its, observed) for choice, its in ruled]
         usage = self._usage or _NO_USAGE
         return jsonio.dumps({**head, **self._identity.fields("chat.completion"), "choices": choices, "usage": usage})
 
@@ -143,15 +154,3 @@ class ChatExchange(Exchange):
 
     def failure(self, message: str) -> bytes:
         return self._written() + sse.frame(self.error_body(502, message))
-
-
-def _wants_usage(body: Json) -> bool:
-    options = body.get("stream_options")
-    return isinstance(options, dict) and bool(options.get("include_usage"))
-
-
-def _untouched(choice: Choice, rulings: Sequence[Ruling]) -> bool:
-    return all(
-        ruling.refusal is None and (wire.legacy or ruling.client_id == wire.call.id)
-        for wire, ruling in zip(choice.calls, rulings, strict=True)
-    )

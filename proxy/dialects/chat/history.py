@@ -21,6 +21,7 @@ from rules.calls import Declared
 
 NO_RESULT = "No result was returned for this call."
 _ONLY_IN_REPLIES = ("index", "tool_call_id", "metadata")  # Mistral sends these, and refuses them in a history
+_PROMPT_ECHOES = ("prompt_logprobs", "top_prompt_logprobs", "echo")  # Mistral, vLLM
 
 
 def refused_round(choice: Choice, rulings: Sequence[Ruling], declared: Declared) -> list[Json]:
@@ -82,7 +83,19 @@ def _closing(text: str, said: Json) -> Json:
     return closing
 
 
-def spliced(messages: list[Json], hidden: Mapping[int, Json]) -> list[Json]:
+def splice(body: Json, hidden: Mapping[int, Json]) -> None:
+    body["messages"] = _spliced(body["messages"], hidden)
+    if any("messages" in record for record in hidden.values()):
+        _keep_prompt_private(body)
+
+
+def _keep_prompt_private(body: Json) -> None:
+    """A provider that is asked to spell out its prompt would show the client the refused calls in it."""
+    for key in _PROMPT_ECHOES:
+        body.pop(key, None)
+
+
+def _spliced(messages: list[Json], hidden: Mapping[int, Json]) -> list[Json]:
     history: list[Json] = []
     done = 0
     for index in sorted(hidden):
@@ -134,6 +147,7 @@ def add_round(body: Json, round_: list[Json]) -> None:
     continued = bool(messages) and bool(messages[-1].get("prefix") is True or body.get("continue_final_message"))
     end = len(messages) - continued
     messages[end:end] = round_
+    _keep_prompt_private(body)
     for key in "tool_choice", "function_call":
         if body.get(key) not in (None, "auto", "none"):
             body[key] = _relaxed(body[key])

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.dialects.chat.calls import WireCall
+from proxy.dialects.errors import provider_failed
 from proxy.dialects.neutral import BadReply, Json, ProviderFailed, Request, Ruling
 
 STRAY = "something shaped like a tool call, outside `tool_calls`"
 # Fields that give the model's raw output, and so spell out its calls.
 SPELLING = frozenset({"logprobs", "token_ids", "raw_output", "text", "__verbose"})
 HOLDERS = ("message", "delta", "messages")
+OUT_OF_TOKENS = ("length", "model_length")
+_CALLING = ("tool_calls", "function_call")
 
 
 @dataclass(slots=True)
@@ -26,15 +29,21 @@ class Choice:
     def released(self, rulings: Sequence[Ruling]) -> list[tuple[WireCall, Ruling]]:
         return [(call, ruling) for call, ruling in zip(self.calls, rulings, strict=True) if ruling.refusal is None]
 
-    def finish_for(self, released: list[tuple[WireCall, Ruling]]) -> Any:
+    def finish_for(self, rulings: Sequence[Ruling], observed: bool) -> Any:
         """Agents branch on the finish reason, so it has to match what they get."""
-        if self.finish in ("length", "model_length", "content_filter"):
+        if self.finish in (*OUT_OF_TOKENS, "content_filter") or (observed and self.finish):
             return self.finish
-        if released:
+        if released := self.released(rulings):
             return "function_call" if released[0][0].legacy else "tool_calls"
-        return (
-            "stop" if not self.finish or self.calls or self.finish in ("tool_calls", "function_call") else self.finish
-        )
+        return "stop" if not self.finish or self.calls or self.finish in _CALLING else self.finish
+
+    def is_untouched(self, rulings: Sequence[Ruling]) -> bool:
+        """Whether it can go out as it came: each call under its own id, with a finish reason that has agents run it."""
+        if any(ruling.refusal is not None for ruling in rulings):
+            return False
+        if self.calls and self.finish not in (*_CALLING, self.finish_for(rulings, observed=False)):
+            return False
+        return all(wire.legacy or ruling.client_id == wire.call.id for wire, ruling in self.released(rulings))
 
 
 @dataclass(slots=True)
@@ -77,9 +86,7 @@ def choices_in(body: Json) -> list[Json]:
 
 
 def failure_in(holder: Json) -> ProviderFailed:
-    error = holder.get("error") or holder
-    message = error.get("message") if isinstance(error, dict) else error
-    return ProviderFailed(message if message and isinstance(message, str) else "The reply ended in an error.")
+    return provider_failed(holder.get("error") or holder)
 
 
 def checked_message(message: Any) -> Json:

@@ -53,7 +53,7 @@ def _read_choice(index: int, choice: Json, said: Round, request: Request, bounds
         if len(calls) + len(found) > 2 * bounds.calls_per_reply:  # each may stand twice
             raise too_many_calls(bounds.calls_per_reply)
         calls += [call for call in found if not any(_is_copy(call, other) for other in calls)]
-        if holder.get("tool_calls") == []:  # clients would echo it, and OpenAI refuses that
+        if holder.get("tool_calls") == [] and not request.observed:  # clients would echo it, and OpenAI refuses that
             said.raw = None
     bare = [without(holder, CALL_FIELDS) for holder in single + listed]
     extras = without(choice, _OWN_FIELDS)
@@ -91,11 +91,11 @@ def client_content(choice: Choice, rulings: Sequence[Ruling]) -> Any:
     return merged_content([content, gap(visible_text(content), reasons) + reasons])
 
 
-def write_choice(choice: Choice, rulings: Sequence[Ruling]) -> Json:
+def write_choice(choice: Choice, rulings: Sequence[Ruling], observed: bool) -> Json:
     released = choice.released(rulings)
     message = {"role": "assistant", **choice.message, "content": client_content(choice, rulings)}
     message = with_calls(message, [(call, call.for_client(ruling)) for call, ruling in released])
-    written = {"index": choice.index, **choice.extras, "finish_reason": choice.finish_for(released)}
+    written = {"index": choice.index, **choice.extras, "finish_reason": choice.finish_for(rulings, observed)}
     if len(released) < len(choice.calls):
         written.update(dict.fromkeys(SPELLING & written.keys()))
     if "message" in choice.holders:

@@ -7,7 +7,7 @@ from proxy.dialects import jsonio, reading, sse
 from proxy.dialects.chat.calls import entries_in, with_calls, without
 from proxy.dialects.chat.content import gap, merged_content, visible_text
 from proxy.dialects.chat.rounds import SPELLING, Choice, Round
-from proxy.dialects.neutral import Json, Ruling, Rulings
+from proxy.dialects.neutral import Json, Request, Ruling, Rulings
 
 _IN_EVERY_CHUNK = ("system_fingerprint", "service_tier")  # OpenAI's accumulator keeps only the last chunk's
 _NOT_PASSED = SPELLING | {"id", "object", "created", "model", "choices", "usage"}
@@ -36,10 +36,10 @@ class Identity:
 
 
 class Writer:
-    def __init__(self, identity: Identity, usage_alone: bool) -> None:
+    def __init__(self, identity: Identity, request: Request) -> None:
         self.frames: list[bytes] = []  # written, and not yet taken
-        self.usage_alone = usage_alone  # a client that did not ask for it may trip on a chunk with no choice
-        self._identity = identity
+        self.usage_alone = _wants_usage(request.body)  # a client that did not ask may trip on a chunk with no choice
+        self._identity, self._request = identity, request
         self._constant: Json = {}
         self._unsent: Json = {}  # fields of chunks that were held back; they ride on the next frame
         self._earlier: dict[int, str] = {}  # for each choice that has begun, its text in the rounds before this one
@@ -65,12 +65,21 @@ class Writer:
             delta = {"role": "assistant", **delta}
         elif not delta and not any(extras.values()):
             return False
-        if index not in self._resumed and (text := visible_text(delta.get("content"))):
+        if index not in self._resumed and visible_text(delta.get("content")):
             self._resumed.add(index)
-            if space := gap(self._earlier[index], text):
-                delta = {**delta, "content": merged_content([space, delta["content"]])}
+            if self._earlier[index]:
+                delta = {**delta, "content": self._going_on(index, delta["content"])}
         self._write([{"index": index, "delta": delta, **extras, "finish_reason": None}])
         return delta is given
+
+    def _going_on(self, index: int, content: Any) -> Any:
+        """A round's first words, made to follow those of the rounds before."""
+        earlier = self._earlier[index]
+        if isinstance(content, str) and content.startswith(earlier) and earlier == _prefix_of(self._request):
+            self._earlier[index] = ""  # Mistral begins each round with the prefix, and the client has only that so far
+            return content.removeprefix(earlier)
+        space = gap(earlier, visible_text(content))
+        return merged_content([space, content]) if space else content
 
     def relay_hosted_steps(self, index: int, steps: list[Json]) -> None:
         self.relay(index, {}, {})
@@ -132,7 +141,8 @@ class Writer:
         for delta in deltas:
             self._write([{"index": choice.index, "delta": delta, "finish_reason": None}])
         extras = choice.extras if len(released) == len(choice.calls) else without(choice.extras, SPELLING)
-        return {"index": choice.index, "delta": {}, **extras, "finish_reason": choice.finish_for(released)}
+        finish = choice.finish_for(rulings, self._request.observed)
+        return {"index": choice.index, "delta": {}, **extras, "finish_reason": finish}
 
     def keep_alive(self) -> None:
         if self._earlier:  # comments do not reset every client's idle timer
@@ -146,3 +156,14 @@ class Writer:
             sse.frame(jsonio.dumps({**head, "choices": choices, **self._constant, **self._unsent, **more}))
         )
         self._unsent.clear()
+
+
+def _wants_usage(body: Json) -> bool:
+    options = body.get("stream_options")
+    return isinstance(options, dict) and bool(options.get("include_usage"))
+
+
+def _prefix_of(request: Request) -> str:
+    """The text that the client asked the model to continue."""
+    messages = request.body["messages"]
+    return request.messages[-1].text if messages and messages[-1].get("prefix") is True else ""

@@ -76,11 +76,11 @@ class Block:
         value.update({name: string(value.get(name)) + "".join(parts) for name, parts in pieces.items()})
         value["type"] = self.kind
         if written.strip():
-            self.set_input(written, nesting)
+            self._set_input(written, nesting)
         elif self.kind == "tool_use" or self.kind in HOSTED_CALLS:
-            self.set_input(_as_written(value.get("input")), nesting)
+            self._set_input(_as_written(value.get("input")), nesting)
 
-    def set_input(self, written: str, nesting: int) -> None:
+    def _set_input(self, written: str, nesting: int) -> None:
         try:
             parsed = jsonio.loads_exact(written)[0]
         except ValueError:

@@ -218,7 +218,7 @@ class MessagesExchange(Exchange):
                 reason = "tool_use"
         elif given == "tool_use" and not any(block.unjudged for block in self._round.blocks):
             reason = "end_turn"
-        if reason == given:
+        if reason == given or self.request.observed:
             return ending
         details = {"stop_details": {"type": reason}} if ending.get("stop_details") else {}
         return ending | {"stop_reason": reason, "stop_sequence": None} | details

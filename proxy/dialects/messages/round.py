@@ -9,15 +9,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from proxy.dialects import jsonio
+from proxy.dialects.errors import provider_failed
 from proxy.dialects.messages.block import Block
 from proxy.dialects.messages.content import HOSTED_CALLS, called_tool, listed, string, without
 from proxy.dialects.messages.writer import Writer
-from proxy.dialects.neutral import BadReply, Bounds, Json, ProviderFailed, Reply
+from proxy.dialects.neutral import CUT_OFF, BadReply, Bounds, Json, Reply
 from proxy.dialects.reading import reply_object
 from proxy.dialects.sse import Event
 from rules.calls import Call
 
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
+_OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
 _TOKEN_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
 _NOT_FOR_A_DELTA = ("type", "id", "role", "content", "incomplete_content", "usage")
 _INCOMPLETE_PROSE = ("incomplete_text", "incomplete_thinking")
@@ -39,7 +41,7 @@ class Round:
     def read_whole(self, raw: bytes) -> Reply:
         message, plain = reply_object(raw, self._bounds)
         if message.get("type") == "error" or message.get("error"):
-            raise _failure(message)
+            raise provider_failed(message.get("error"))
         if not isinstance(message.get("content"), list):
             raise BadReply("its reply has no list of content")
         self._begin({"type": "message_start", "message": message})
@@ -65,6 +67,8 @@ class Round:
         if not self.has_ended:
             raise BadReply("its stream ended before the reply did")
         calls = [Call(string(b.start.get("id")), called_tool(b.start), b.arguments or "") for b in self.calls]
+        if self._ends_before_a_calls_input():
+            calls[-1].arguments = CUT_OFF
         tokens = sum(count for name in _TOKEN_COUNTS if type(count := self.usage.get(name)) is int and count > 0)
         unknown = next((block.kind for block in self.blocks if block.unjudged), None)
         return Reply([calls], tokens, None if unknown is None else f"a content block of type {unknown[:60]!r}")
@@ -72,7 +76,7 @@ class Round:
     def _read(self, kind: Any, event: Json, data: bytes) -> None:
         """An event of an unknown type is dropped: nothing says that it holds no call."""
         if kind == "error" or event.get("error"):
-            raise _failure(event)
+            raise provider_failed(event.get("error"))
         if kind == "ping" and self._writer:
             self._writer.ping()
         elif kind == "message_start":
@@ -170,14 +174,12 @@ class Round:
         for block in self._open.values():
             self._close(block)
         self.has_ended = True
-        if self.calls and self.ending.get("stop_reason") == "max_tokens":
-            last = self.blocks[-1]
-            if (
-                last.kind == "tool_use"
-                and last.arguments == "{}"
-                and not any(d.get("partial_json") for d in last.deltas)
-            ):
-                last.set_input("{", self._bounds.nesting)  # cut off before its first argument: not a call without any
+
+    def _ends_before_a_calls_input(self) -> bool:
+        if not self.calls or self.ending.get("stop_reason") not in _OUT_OF_TOKENS:
+            return False
+        last = self.blocks[-1]
+        return last is self.calls[-1] and last.arguments == "{}" and not any(d.get("partial_json") for d in last.deltas)
 
 
 def _parse(name: bytes, data: bytes) -> Json:
@@ -186,7 +188,7 @@ def _parse(name: bytes, data: bytes) -> Json:
     except ValueError:
         event = {} if data.strip() == b"[DONE]" or name == b"ping" else None
     if name == b"error":
-        raise _failure(event)
+        raise provider_failed(event.get("error") if isinstance(event, dict) else None)
     if not isinstance(event, dict):
         raise BadReply("an event in its stream is not a JSON object")
     if "type" not in event:
@@ -200,9 +202,3 @@ def _exact(data: bytes, kind: str) -> Json:
         return {**jsonio.loads_exact(data)[0], "type": kind}
     except ValueError:
         raise BadReply("an event in its stream is not JSON") from None
-
-
-def _failure(event: Any) -> ProviderFailed:
-    error = event.get("error") if isinstance(event, dict) else None
-    message = error.get("message") if isinstance(error, dict) else error
-    return ProviderFailed(string(message) or "it reported an error without a message")

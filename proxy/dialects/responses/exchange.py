@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from proxy.dialects import jsonio
+from proxy.dialects.errors import openai_error_body
 from proxy.dialects.neutral import (
+    CUT_OFF,
     BadReply,
     Bounds,
     Echo,
@@ -29,11 +31,10 @@ from proxy.dialects.responses.upstream import Upstream
 from proxy.dialects.sse import Event
 from rules.calls import Declaration
 
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-
 
 class ResponsesExchange(Exchange):
     name = "responses"
+    error_body = staticmethod(openai_error_body)
 
     def __init__(self, raw: bytes, bounds: Bounds) -> None:
         self.request, history = read_request(request_object(raw, bounds))
@@ -46,11 +47,6 @@ class ResponsesExchange(Exchange):
         self._earlier: list[Json] = []  # the rounds that were asked again, with their results
         self._usage: Any = None
         self._closing_id = ""
-
-    @staticmethod
-    def error_body(status: int, message: str) -> bytes:
-        kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-        return jsonio.dumps({"error": {"message": message, "type": kind, "param": None, "code": None}})
 
     def resume(self, sequel: Json) -> None:
         self._upstream.sequel = sequel
@@ -99,6 +95,8 @@ class ResponsesExchange(Exchange):
             self._learn_tools()
         except Malformed as error:
             raise unreadable(error) from None
+        if self._round.ends_in_a_cut_call():
+            calls[-1].arguments = calls[-1].arguments or CUT_OFF
         if len(calls) > (most := self._bounds.calls_per_reply):
             raise BadReply(f"its reply has more than {most} calls ([limits] calls_per_reply)")
         return Reply([calls], tokens_in(self._round.response.get("usage")), self._round.unjudged())

@@ -8,7 +8,8 @@ echoes reasoning without its (refused) call makes an invalid request.
 from typing import Any
 
 from proxy.dialects import jsonio
-from proxy.dialects.neutral import BadReply, Bounds, Json, ProviderFailed
+from proxy.dialects.errors import provider_failed
+from proxy.dialects.neutral import BadReply, Bounds, Json
 from proxy.dialects.responses.items import (
     PAYLOAD,
     RESULT_TYPE,
@@ -79,8 +80,7 @@ class Round:
 
     def _fail(self, error: Any) -> None:
         self.error = error if isinstance(error, dict) else {"message": error}
-        message = self.error.get("message")
-        raise ProviderFailed(message if message and isinstance(message, str) else "it reported an error")
+        raise provider_failed(error)
 
     def _lifecycle(self, name: str, event: Json) -> None:
         response = event.get("response")
@@ -240,6 +240,10 @@ class Round:
         while start and (it := self.slots[start - 1]).kind is Kind.REASONING and it.index is None and not it.suspect:
             start -= 1
         return self.slots[start:end]
+
+    def ends_in_a_cut_call(self) -> bool:
+        last = self.slots[-1].item if self.slots else {}
+        return self.status == "incomplete" and last.get("type") == "function_call" and last.get("status") != "completed"
 
     def unjudged(self) -> str | None:
         if fields := call_fields(self.response):

@@ -136,6 +136,29 @@ def test_a_prefix_stays_last():
 
 
 @pytest.mark.parametrize(
+    ("is_prefix", "first", "text"),
+    [
+        (True, "Well", "Well, no."),
+        (True, "Well, yes.", "Well, yes.\n\nWell, no."),
+        (False, "Well", "Well\n\nWell, no."),
+    ],
+)
+def test_a_prefix_alone_is_not_streamed_twice(is_prefix, first, text):
+    chat = exchange(USER, {**assistant("Well"), "prefix": is_prefix}, stream=True)
+    turn = Turn(chat, said(True, first, SEARCH), chunk({"content": "Well"}) + said(True, ", no."))
+    assert turn.message["content"] == turn.echoes[0].message.text == text
+
+
+def test_a_prompt_that_holds_a_refused_call_is_not_spelled_out():
+    turn = Turn(exchange(prompt_logprobs=True), said(False, "", SEARCH), said(False, "No."))
+    assert ["prompt_logprobs" in body for body in turn.sent] == [True, False]
+    for hidden, kept in (turn.echoes[0].hidden, False), ({"ids": {"a": "b"}}, True):
+        later = exchange(USER, turn.message, USER, prompt_logprobs=True)
+        later.splice({1: hidden})
+        assert (b"prompt_logprobs" in later.body()) is kept
+
+
+@pytest.mark.parametrize(
     ("name", "arguments", "written"),
     [
         ("web_search", '{"query": "a', ("web_search", "{}")),

@@ -190,6 +190,15 @@ def test_the_stop_reason_fits_what_is_released(talk, blocks, given, sent):
     assert talk.ask(message(*blocks, stop_reason=given))["stop_reason"] == sent
 
 
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("given", ["end_turn", "max_tokens"])
+def test_an_observed_reply_keeps_its_stop_reason_and_its_input(given, stream):
+    turn, reply, early = read(message(use("clock", "t1"), stop_reason=given), stream)
+    turn.request.observed = True
+    answer = sdk_reads(early + turn.release([rule(reply)]), stream)
+    assert (answer["stop_reason"], answer["content"]) == (given, [use("clock", "t1")])
+
+
 def test_tokens_include_those_of_the_cache():
     usage = {
         "input_tokens": 1,
