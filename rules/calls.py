@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 CLIENT = "client"
@@ -15,6 +16,14 @@ class Tool(NamedTuple):
     def __str__(self) -> str:
         """The name in logs, reasons and expressions."""
         return self.name if self.group == CLIENT else f"{self.group}.{self.name}"
+
+
+def client_tool(name: str) -> Tool:
+    """A history names the same few tools again and again, and making a tuple of this kind is slow."""
+    return _recent_tool(CLIENT, name) if len(name) <= 128 else Tool(CLIENT, name)
+
+
+_recent_tool = lru_cache(1024)(Tool)
 
 
 @dataclass(slots=True)

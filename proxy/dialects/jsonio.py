@@ -37,6 +37,8 @@ def loads_whole(raw: bytes) -> Any:
 def loads_exact(raw: bytes | str) -> tuple[Any, bool]:
     """Slower, for what holds calls: the value, and whether every parser would read these bytes alike."""
     plain = raw[:1] in (b"{", "{") or raw.lstrip()[:1] in (b"{", "{")
+    if isinstance(raw, bytes) and (value := _read_alike(raw)) is not None:
+        return value, plain
 
     def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         nonlocal plain
@@ -48,6 +50,20 @@ def loads_exact(raw: bytes | str) -> tuple[Any, bool]:
 
     value = _standard(raw, object_pairs_hook=build)
     return value, plain
+
+
+def _read_alike(raw: bytes) -> Any:
+    """What orjson reads, if it surely altered nothing; else None.
+
+    A repeated key that it dropped takes a colon with it, and only an escaped colon could make up the count.
+    """
+    if b"\\u003" in raw or _LONG_NUMBER in raw.translate(_DIGITS_AS_ZERO):
+        return None
+    try:
+        value = orjson.loads(raw)
+        return value if orjson.dumps(value).count(b":") == raw.count(b":") else None
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return None
 
 
 def _standard(raw: bytes | str, **options: Any) -> Any:

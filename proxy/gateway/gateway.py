@@ -49,6 +49,7 @@ class Gateway:
             self._under_way.discard(task)
             for listener in self.listeners:
                 listener(visit, time.perf_counter() - started)
+            visit.turn = None  # it leads back to the visit, and that cycle would keep the whole request in memory
 
     async def drain(self, seconds: float) -> None:
         """Take no new request, and end those that are still under way after so long."""

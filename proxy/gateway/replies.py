@@ -68,6 +68,7 @@ class ClientReply:
             self._timer.cancel()
         if self._keeping_alive:
             self._keeping_alive.cancel()
+        self._timer = self._keeping_alive = None
 
     def _final_headers(self) -> CIMultiDict[str]:
         headers = self._headers

@@ -77,13 +77,8 @@ class GuardedProvider:
         limits: Limits,
         accepted: Callable[[CIMultiDict[str]], None],
     ) -> None:
-        self._upstream, self._url, self._headers, self._limits, self._accepted = (
-            upstream,
-            url,
-            headers,
-            limits,
-            accepted,
-        )
+        self._upstream, self._url, self._headers = upstream, url, headers
+        self._limits, self._accepted = limits, accepted
 
     async def ask(self, body: bytes, receive: Sink) -> None:
         failures: list[ProviderError] = []
@@ -99,13 +94,13 @@ class GuardedProvider:
                 return keep_error
             if response.status >= 300:  # an SDK would follow it, past the proxy
                 raise self._broken(f"answered with a redirect ({response.status}): set upstream to its final address")
+            self._headers.popall("idempotency-key", None)  # or a second ask would get the first one's answer
             self._accepted(for_client(response.headers))
             return receive
 
         await self._upstream.fetch("POST", self._url, self._headers, body, self._limits, on_headers)
         if failures:
             raise failures[0]
-        self._headers.popall("idempotency-key", None)  # or a second ask would get the first one's answer
 
     def _broken(self, how: str) -> Refused:
         return Refused(502, f"The provider at {self._url.host_port_subcomponent} {how}.")

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from functools import lru_cache
 from urllib.parse import unquote
 
 import aiohttp
@@ -135,7 +136,7 @@ class Visit:
         query = self._request.rel_url.raw_query_string
         if query and own_key:
             query = "&".join([pair for pair in query.split("&") if own_key not in unquote(pair)])
-        url = URL(route.url(base) + (f"?{query}" if query else ""), encoded=True)
+        url = URL(f"{route.url(base)}?{query}", encoded=True) if query else _parsed(route.url(base))
         self._host = url.host_port_subcomponent or ""
         return url
 
@@ -171,6 +172,11 @@ class Visit:
             return 502, f"Nothing more was released from the provider at {self._host}: {str(error).rstrip('.')}."
         logger.error("A request failed on a fault in Ecluse.", exc_info=error)
         return 500, "Ecluse failed on this request, and released no call. Its output has the details."
+
+
+@lru_cache(maxsize=256)
+def _parsed(url: str) -> URL:
+    return URL(url, encoded=True)
 
 
 def _message_in(body: bytes) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from proxy.memory.keys import FAMILY_LENGTH, family_of
-from proxy.store.rows import ConversationRow, decode, encode
+from proxy.memory.keys import family_of
+from proxy.store.rows import FAMILY_LENGTH, ConversationRow, decode, encode
 from rules.calls import Tool
 from rules.rulebook import Rulebook
 

@@ -69,7 +69,7 @@ class Entry:
             self.changes.events.append(self.log.flag(conversation.name, *flag))
         for tool, call_id in lessons.tools:
             conversation.note_tool(tool, call_id, conversation.tick(self.now))
-        for label, cause, is_new in lessons.labels:
+        for label, cause, is_new in lessons.labels.values():
             if label not in conversation.labels and (is_new or label not in conversation.dismissed):
                 self.set_label(label, cause)
         for charge, call, time in lessons.charges:

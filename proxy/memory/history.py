@@ -1,7 +1,6 @@
 """A request's history, hashed so that what is new in it can be told from what was read before."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -23,16 +22,17 @@ class Unseen(NamedTuple):
 
 def _fingerprints(messages: Sequence[Message]) -> list[str]:
     """What every client echoes unchanged: not a call's arguments, nor the space around a reply."""
-    return [
-        f"{m.role}\0{m.answers}\0{m.text}\1" if m.role != "assistant" else f"\2{_ids_of(m)}\0{m.text.strip()}\1"
-        for m in messages
-    ]
-
-
-def _ids_of(reply: Message) -> str:
-    if reply.calls:
-        return " ".join([call.id + call.tool.name for call in reply.calls])
-    return "" if reply.text else " ".join(reply.refs)  # a reference or a sealed summary has nothing else to go by
+    fingerprints = []
+    for message in messages:
+        if message.role != "assistant":
+            fingerprints.append(f"{message.role}\0{message.answers}\0{message.text}\1")
+            continue
+        # A reference or a sealed summary has nothing but its refs to go by.
+        ids = "" if message.calls or message.text else " ".join(message.refs)
+        for call in message.calls:
+            ids += f"{call.id} {call.tool.name} "
+        fingerprints.append(f"\2{ids}\0{message.text.strip()}\1")
+    return fingerprints
 
 
 class History:
@@ -40,12 +40,13 @@ class History:
         self.keys = keys
         self.messages = messages
         self._hashers = {0: sha256(keys.secret)}
+        self._calls: dict[str, Call] | None = None
 
     def prefix(self, length: int, *more: Message) -> str:
         """A digest of the first messages. Asked in rising order, these hash each byte once."""
         hasher = self._hashers.get(length)
         if hasher is None:
-            start = max(known for known in self._hashers if known < length)
+            start = max(filter(length.__gt__, self._hashers))
             hasher = self._hashers[length] = self._hashers[start].copy()
             hasher.update(utf8("".join(_fingerprints(self.messages[start:length]))))
         if more:
@@ -84,22 +85,25 @@ class History:
             message.role == "assistant" and (index == first_new or not message.calls) and self.digest(message) in seen
         )
 
-    def newest_first(self) -> Iterator[tuple[str, str]]:
-        """Every id in it: ("call", id) or ("ref", token)."""
+    def marks_newest_first(self) -> Iterator[int]:
+        """The keys of all the ids in it that could name a conversation."""
         for message in reversed(self.messages):
-            if message.answers:
-                yield "call", message.answers
-            elif message.role == "assistant":
-                for call in message.calls:
-                    yield "call", call.id
-                for ref in message.refs:
-                    yield "ref", ref
+            if message.answers or message.role == "assistant":
+                yield from self.marks_of(message)
+
+    def marks_of(self, message: Message) -> list[int]:
+        mark = self.keys.mark
+        if message.answers:
+            keys = [mark("call", message.answers)]
+        else:
+            keys = [mark("call", call.id) for call in message.calls] + [mark("ref", ref) for ref in message.refs]
+        return [key for key in keys if key is not None]
 
     def last_reply(self) -> int | None:
         return next((i for i in reversed(range(len(self.messages))) if self.messages[i].role == "assistant"), None)
 
     def has_call(self, id: str) -> bool:
-        return id in self._calls_by_id
+        return id in self._calls_by_id()
 
     def call_answered_by(self, index: int) -> Call | None:
         id, before = self.messages[index].answers, index - 1
@@ -109,8 +113,9 @@ class History:
         for call in self.messages[before].calls if before >= 0 else ():
             if call.id == id:
                 return call
-        return self._calls_by_id.get(id) if id else None
+        return self._calls_by_id().get(id) if id else None
 
-    @cached_property
     def _calls_by_id(self) -> dict[str, Call]:
-        return {call.id: call for message in self.messages for call in message.calls}
+        if self._calls is None:
+            self._calls = {call.id: call for message in self.messages for call in message.calls}
+        return self._calls

@@ -11,10 +11,12 @@ _LONGEST = 64
 _WINDOW = 1 << 16
 
 
-def core_of(id: str, tool: str = "") -> str | None:
+def core_of(id: str) -> str | None:
     """The random part of an id, by which it is known wherever it is quoted; None for `call_0` or `functions.f:0`."""
-    runs = [run for run in _RUN.findall(id) if _is_random(run) and run not in tool]
-    return max(runs, key=len)[:_LONGEST] if runs else None
+    for run in sorted(_RUN.findall(id), key=len, reverse=True):
+        if _is_random(run):
+            return str(run[:_LONGEST])
+    return None
 
 
 def cores_in(text: str) -> set[str]:

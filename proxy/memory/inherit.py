@@ -26,8 +26,20 @@ class Inheritance:
         if missing := (held.keys() | mentioned.keys()) - marks.keys():
             marks |= await self._memory.store.marks(missing)
         quotes = await self._quotes(now)
-
         linked = {key: marks[key].conversation for key in (*mentioned, *held) if key in marks}
+        if (
+            quotes
+            or mentioned
+            or self._found.followed
+            or self._found.forked_from
+            or {*linked.values()} - {self._own.key}
+        ):
+            await self._inherit(linked, held, mentioned, quotes)
+
+    async def _inherit(
+        self, linked: dict[int, str], held: dict[int, int], mentioned: dict[int, list[int]], quotes: list[Quote]
+    ) -> None:
+        messages = self._history.messages
         followed = self._found.followed.conversation if self._found.followed else ""
         keys = {*linked.values(), *(quote.conversation for quote in quotes), followed} - {self._own.key, ""}
         sources = await self._memory.conversations(keys) if keys else {}
@@ -53,10 +65,8 @@ class Inheritance:
         held = {}
         for index in self._unseen.indices:
             message = self._history.messages[index]
-            ids = [("call", call.id) for call in message.calls] + [("ref", ref) for ref in message.refs]
-            for kind, token in [("call", message.answers)] if message.answers else ids:
-                if (key := self._memory.mark_of(kind, token)) is not None:
-                    held[key] = index
+            for key in self._history.marks_of(message):
+                held[key] = index
             if message.by_reference:
                 held |= {self._memory.keys.number("ref", ref): index for ref in message.refs}
         return held
@@ -88,7 +98,7 @@ class Inheritance:
         source = visits[-1].conversation
         self._lessons.borrowed |= source.borrowed
         for name in set(had[0]).intersection(*had):
-            self._lessons.labels.append(FoundLabel(name, source.hand_on(had[-1][name]["cause"], "history"), True))
+            self._lessons.add(FoundLabel(name, source.hand_on(had[-1][name]["cause"], "history"), True))
         if all(visit.was_charged for visit in visits):
             self._share_counts(source)
 
@@ -106,13 +116,12 @@ class Inheritance:
     def _take(
         self, source: Conversation, index: int, how: str, *, counts: bool, only: Iterable[str] | None = None, **hop: Any
     ) -> None:
-        labels, lessons = self._memory.labels_of(source), self._lessons
+        labels = self._memory.labels_of(source)
         if index < len(self._history.messages):
             hop |= {"message": index + 1, "role": self._history.messages[index].role}
         for name in labels if only is None else only:
-            if not any(known.label == name and known.is_new for known in lessons.labels):
-                cause = source.hand_on(labels[name]["cause"], how, **hop)
-                lessons.labels.append(FoundLabel(name, cause, index >= self._unseen.surely_from))
+            cause = source.hand_on(labels[name]["cause"], how, **hop)
+            self._lessons.add(FoundLabel(name, cause, index >= self._unseen.surely_from))
         if counts:
             self._share_counts(source)
 

@@ -1,6 +1,5 @@
 """Learning from the messages not seen before: calls that the proxy never released, text rules, injection shapes."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from proxy.memory.pieces import Kind, Source, make_pieces
 from proxy.memory.recognise import Recognition
 from proxy.store.rows import Mark, decode
 from rules.attempts import Attempt, read
-from rules.calls import Call, Tool
+from rules.calls import Call, Declared, Tool
 from rules.facts import Facts
 from rules.judge import effects
 from rules.programs import PROGRAM_TOOL
@@ -28,7 +27,8 @@ WEIGHT_OF_A_MESSAGE = 100  # in characters, for telling whether the work is larg
 
 
 class Learner:
-    def __init__(self, memory: Memory, found: Recognition, history: History, now: float) -> None:
+    def __init__(self, memory: Memory, found: Recognition, history: History, declared: Declared, now: float) -> None:
+        self._declared = declared  # for the defaults of arguments
         self._memory, self._found, self._history, self._now = memory, found, history, now
         self._conversation = conversation = found.conversation
         self._rulebook = memory.rulebooks[conversation.agent]
@@ -43,7 +43,7 @@ class Learner:
         self._inheritance = Inheritance(memory, found, history, self._unseen, self._lessons)
         self._attempts: dict[int, Attempt] = {}  # by the identity of the call
         self._words: list[str] | None = None
-        self._repeats: Counter[str] = Counter()
+        self._repeats: dict[str, int] = {}
 
     async def learn(self, facts_for: FactsFor) -> Lessons:
         messages, lessons = self._history.messages, self._lessons
@@ -51,8 +51,7 @@ class Learner:
             return lessons
         await self._inheritance.trace(self._now)
         if self._again:
-            keys = {self._memory.mark_of(kind, id) for kind, id in self._history.newest_first() if kind == "call"}
-            self._found.marks |= await self._memory.store.marks({key for key in keys if key is not None})
+            self._found.marks |= await self._memory.store.marks(set(self._history.marks_newest_first()))
         size = sum([_weight(messages[i]) for i in self._indices])
         await sized(size, self._read_calls)
         facts = await facts_for(list(self._attempts.values()), lessons) if self._attempts else None
@@ -68,7 +67,7 @@ class Learner:
                 calls.append(answered)
             for call in calls:
                 if id(call) not in self._attempts:
-                    self._attempts[id(call)] = read(self._rulebook, call, None)
+                    self._attempts[id(call)] = read(self._rulebook, call, self._declared, check=False)
 
     def _study(self, facts: Facts | None) -> None:
         for index in self._indices:
@@ -85,11 +84,11 @@ class Learner:
     def _from_call(self, index: int, position: int, call: Call, facts: Facts) -> None:
         conversation, lessons, mark = self._conversation, self._lessons, self._mark(call.id)
         is_own = mark is not None and mark.conversation == conversation.key
-        is_unique = self._memory.mark_of("call", call.id) is not None
+        is_unique = self._memory.keys.mark("call", call.id) is not None
         # A call with a plain id cannot be known again, so it is counted when its message is new and never after.
         identity = call.id if is_unique else f"{conversation.key} {lessons.cursor[1]} {index} {position}"
-        repeat, self._repeats[identity] = self._repeats[identity], self._repeats[identity] + 1
-        facts = replace(facts, labels=frozenset(conversation.labels).union(found.label for found in lessons.labels))
+        repeat = self._repeats[identity] = self._repeats.get(identity, -1) + 1
+        facts = replace(facts, labels=frozenset(conversation.labels).union(lessons.labels))
         for use, finding in enumerate(effects(self._rulebook, self._attempts[id(call)], facts)):
             if index in self._new and not is_own:
                 lessons.tools.append((finding.tool, call.id))
@@ -156,11 +155,10 @@ class Learner:
 
     def _label(self, index: int, label: str, cause: Cause) -> None:
         is_new = index in self._new and index >= self._unseen.surely_from
-        if not any(known.label == label and known.is_new >= is_new for known in self._lessons.labels):
-            self._lessons.labels.append(FoundLabel(label, cause, is_new))
+        self._lessons.add(FoundLabel(label, cause, is_new))
 
     def _mark(self, call_id: str) -> Mark | None:
-        key = self._memory.mark_of("call", call_id)
+        key = self._memory.keys.mark("call", call_id)
         return None if key is None else self._found.marks.get(key)
 
     def _is_recorded(self, call: Call) -> bool:

@@ -14,6 +14,11 @@ class FoundLabel(NamedTuple):
     cause: Cause
     is_new: bool  # what was there before an operator dismissed the label does not bring it back
 
+    @property
+    def strength(self) -> tuple[bool, bool]:
+        """What a conversation read for itself explains a label better than who else had read the same."""
+        return self.is_new, "via" not in self.cause
+
 
 class Flag(NamedTuple):
     shape: str
@@ -31,13 +36,17 @@ class FoundCharge(NamedTuple):
 class Lessons:
     cursor: tuple[int, str]
     seen: bytes
-    labels: list[FoundLabel] = field(default_factory=list)
+    labels: dict[str, FoundLabel] = field(default_factory=dict)
     flags: list[Flag] = field(default_factory=list)
     tools: list[tuple[Tool, str]] = field(default_factory=list)  # with the call's id
     charges: list[FoundCharge] = field(default_factory=list)
     founders: list[str] = field(default_factory=list)  # of the counts that it now shares
     borrowed: dict[str, list[list[int]]] = field(default_factory=dict)
     pieces: list[Piece] = field(default_factory=list)
+
+    def add(self, found: FoundLabel) -> None:
+        if found.label not in self.labels or found.strength > self.labels[found.label].strength:
+            self.labels[found.label] = found
 
     @property
     def urgent(self) -> bool:

@@ -1,12 +1,13 @@
 """The store as seen under one policy."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.memory.conversation import Conversation, Label, split_key
-from proxy.memory.ids import core_of
 from proxy.memory.keys import Keys
+from proxy.store.rows import ConversationRow
 from proxy.store.store import Store
 from rules.rulebook import Rulebook
 
@@ -34,28 +35,17 @@ class Memory:
         scopes: set[str] = {label.scope for book in rulebooks.values() for label in book.labels}
         self.scopes = scopes - {"conversation"}
         self.in_flight = in_flight  # unnamed conversations with a request under way in this process
-        self._keys = Keys(store.hash_key)
+        self.keys = Keys(store.hash_key)
 
-    @property
-    def keys(self) -> Keys:
-        if self._keys.secret != self.store.hash_key:  # a backup of another database was put in place
-            self._keys = Keys(self.store.hash_key)
-        return self._keys
-
-    def mark_of(self, kind: str, token: str) -> int | None:
-        """The key under which a call id or another reference is known; None if it is too plain to name anything."""
-        core = core_of(token)
-        return None if core is None else self.keys.number(kind, core if kind == "call" else token)
+    def refresh_keys(self) -> None:
+        """A backup of another database may have been put in place."""
+        if self.keys.secret != self.store.hash_key:
+            self.keys = Keys(self.store.hash_key)
 
     async def conversations(self, keys: Collection[str]) -> dict[str, Conversation]:
         """These conversations, and the rest of their families."""
         families = {split_key(key)[0] for key in keys if key}
-        rows = await self.store.families(families) if families else []
-        found, members = [Conversation.from_row(row) for row in rows], [row.family for row in rows]
-        if len(set(members)) < len(members):
-            for conversation in found:
-                conversation.has_siblings = members.count(conversation.family) > 1
-        return {conversation.key: conversation for conversation in found}
+        return by_key(await self.store.families(families) if families else [])
 
     def labels_of(self, conversation: Conversation, before: float = float("inf")) -> dict[str, Label]:
         """What another conversation had at some time, by today's policy."""
@@ -63,3 +53,12 @@ class Memory:
         if conversation.policy != self.policy and conversation.agent in self.rulebooks:
             labels = labels | conversation.labels_owed(self.rulebooks[conversation.agent])
         return {name: label for name, label in labels.items() if label["time"] < before}
+
+
+def by_key(rows: list[ConversationRow]) -> dict[str, Conversation]:
+    found = {row.family + row.agent: Conversation.from_row(row) for row in rows}
+    if len(rows) > 1:
+        members = Counter([row.family for row in rows])
+        for conversation in found.values():
+            conversation.has_siblings = members[conversation.family] > 1
+    return found

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain
 from typing import NamedTuple
 
 from proxy.dialects.neutral import BadRequest, Request
 from proxy.memory.conversation import Conversation
 from proxy.memory.history import History
-from proxy.memory.memory import Caller, Memory
+from proxy.memory.memory import Caller, Memory, by_key
 from proxy.store.rows import Mark, decode
-
-NEWEST_IDS = 3  # nearly always enough, so a long history costs no more look-ups than a short one
 
 
 class Visit(NamedTuple):
@@ -49,9 +47,11 @@ async def recognise(
         found.conversation = family.get(named.key, named)
         return found
 
-    ids = (key for kind, token in history.newest_first() if (key := memory.mark_of(kind, token)) is not None)
-    newest = [*stated[:1], *islice(ids, NEWEST_IDS), *stated[1:]]
-    own = await _first_own(memory, caller, newest, found) or await _first_own(memory, caller, list(ids), found)
+    ids = chain(stated[:1], history.marks_newest_first(), stated[1:])
+    # The newest id is nearly always enough, so a long history costs no more look-ups than a short one.
+    newest = next(ids, None)
+    own = None if newest is None else await _owner(memory, caller, newest, found)
+    own = own or await _first_own(memory, caller, list(ids), found)
     if own:
         found.conversation, found.by_id = own, True
     else:
@@ -74,6 +74,15 @@ async def _stated_ids(memory: Memory, request: Request, found: Recognition, *, s
             )
     found.followed = found.marks.get(keys[0]) if request.follows else None
     return keys
+
+
+async def _owner(memory: Memory, caller: Caller, key: int, found: Recognition) -> Conversation | None:
+    mark, family = await memory.store.mark_with_family(key)
+    if mark is None:
+        return None
+    found.marks[key] = mark
+    conversation = by_key(family).get(mark.conversation)
+    return conversation if conversation and caller.owns(conversation) else None
 
 
 async def _first_own(memory: Memory, caller: Caller, keys: list[int], found: Recognition) -> Conversation | None:

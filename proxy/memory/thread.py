@@ -18,6 +18,7 @@ from proxy.memory.recognise import Recognition, point_key, recognise
 from proxy.memory.scopes import scope_family
 from proxy.store.ledger import Ledger
 from proxy.store.rows import Changes, Round, decode, encode
+from rules.calls import Declared
 
 T = TypeVar("T")
 
@@ -65,8 +66,8 @@ class Thread:
             if found := self._hidden.found():
                 exchange.splice(found)
 
-    async def learn(self, facts_for: FactsFor) -> None:
-        self.lessons = await Learner(self.memory, self._found, self.history, time.time()).learn(facts_for)
+    async def learn(self, declared: Declared, facts_for: FactsFor) -> None:
+        self.lessons = await Learner(self.memory, self._found, self.history, declared, time.time()).learn(facts_for)
         if self.lessons.urgent:
             await self.step(self._pause, marks=self.pause_marks())
 

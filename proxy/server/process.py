@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 MOST_OPEN_FILES = 1 << 20
 SWITCH_INTERVAL = 0.001  # a thread that reads a large input holds up the event loop for this long at a time
+YOUNG_OBJECTS = 30_000  # a request frees its own, so the collector need not walk them while it is under way
 
 logger = logging.getLogger("ecluse")
 
@@ -34,6 +35,7 @@ def begin_loading() -> None:
 
 def finish_loading() -> None:
     gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     gc.enable()
 
 

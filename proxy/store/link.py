@@ -7,9 +7,11 @@ executor would cost four hops to aiosqlite's thread for each statement; this cos
 import asyncio
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -25,6 +27,9 @@ Statement = ClauseElement | Callable[["Database"], ClauseElement]
 
 LOCK_WAIT = 5.0
 STATEMENT_WAIT = 10.0
+ROWS_AT_ONCE = 32
+
+_VALUES = re.compile(r"(?<=VALUES )\([?, ]+\)")
 
 # A commit is on disk; what is deleted is overwritten; a write-ahead log that once grew shrinks again.
 PRAGMAS = "PRAGMA synchronous=FULL; PRAGMA secure_delete=ON; PRAGMA journal_size_limit=16777216"
@@ -73,7 +78,8 @@ class Database:
 def _sqlite(file: Path) -> AsyncEngine:
     # mode=rw: a file that has vanished must be an error, not a fresh database with no labels in it.
     url = URL.create("sqlite+aiosqlite", database=file.as_uri(), query={"mode": "rw", "uri": "true"})
-    return create_async_engine(url, poolclass=NullPool, connect_args={"timeout": LOCK_WAIT, "isolation_level": None})
+    options = {"timeout": LOCK_WAIT, "isolation_level": None, "cached_statements": 256}
+    return create_async_engine(url, poolclass=NullPool, connect_args=options)
 
 
 def _postgresql(location: str) -> AsyncEngine:
@@ -115,21 +121,31 @@ class Link:
         return await self.run(sql, [values[name] if name in values else fixed[name] for name in names])
 
     async def run(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        if self.database.file:
+            values = [orjson.dumps(value).decode() if type(value) is list else value for value in values]
+        return await self._send(sql, values)
+
+    async def _send(self, sql: str, values: Sequence[Any]) -> list[Any]:
         try:
             driver = self._driver or await self._open()
-            if self.database.file:
-                plain = [orjson.dumps(value).decode() if type(value) is list else value for value in values]
-                return cast(list[Any], await driver.execute_fetchall(sql, plain))
-            return cast(list[Any], await driver.fetch(sql, *values))
+            found = driver.execute_fetchall(sql, values) if self.database.file else driver.fetch(sql, *values)
+            return cast(list[Any], await found)
         except Exception as error:
             await self.close()
             raise self.database.failure(error) from error
 
     async def many(self, statement: Statement, rows: Sequence[Sequence[Any]]) -> None:
         """Run a statement for each row, whose values are in the order of its parameters."""
+        sql = self.database.compiled(statement)[0]
+        if self.database.file and sql.startswith("INSERT"):
+            # Python's sqlite3 trades the interpreter's lock with the event loop at each row that it runs alone.
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                some = rows[start : start + ROWS_AT_ONCE]
+                await self._send(_for_rows(sql, len(some)), [*chain.from_iterable(some)])
+            return
         try:
             driver = self._driver or await self._open()
-            await driver.executemany(self.database.compiled(statement)[0], rows)
+            await driver.executemany(sql, rows)
         except Exception as error:
             await self.close()
             raise self.database.failure(error) from error
@@ -179,6 +195,11 @@ class Link:
             with contextlib.suppress(Exception):
                 async with asyncio.timeout(STATEMENT_WAIT):
                     await connection.close()
+
+
+@lru_cache(maxsize=1024)
+def _for_rows(insert: str, count: int) -> str:
+    return _VALUES.sub(lambda row: ", ".join([row[0]] * count), insert, count=1)
 
 
 def _inode(file: Path) -> int:

@@ -14,12 +14,11 @@ from sqlalchemy import ClauseElement, ColumnElement, Table, delete, exists, func
 
 from proxy.store import notes, summaries, sweep
 from proxy.store.ledger import Ledger
-from proxy.store.rows import Changes
+from proxy.store.rows import FAMILY_LENGTH, Changes
 from proxy.store.store import Store
 from proxy.store.sweep import ranges, within
 from proxy.store.tables import approvals, charges, conversations, events, marks, pieces, policies, rounds, tools
 
-FAMILY_LENGTH = 24  # a conversation's key is its family, then its agent
 REST = 3  # after each slice, the others get this many times as long
 
 

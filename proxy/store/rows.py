@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
+FAMILY_LENGTH = 24  # a conversation's key is its family, then its agent
+
 ApprovalState = Literal["open", "approved", "rejected", "expired"]
 
 

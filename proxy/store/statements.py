@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import ClauseElement, Table, bindparam, delete, func, insert, literal_column, or_, select, update
 
 from proxy.store.link import Database, Statement
+from proxy.store.rows import FAMILY_LENGTH
 from proxy.store.tables import approvals, charges, conversations, events, marks, pieces, policies, rounds, tools
 
 ROUNDS_PER_CONVERSATION = 4096
@@ -38,6 +39,12 @@ ECHOES = (
 SEQUEL = select(rounds).where(
     rounds.c.conversation == bindparam("conversation"), rounds.c.kind == "sequel", rounds.c.key == bindparam("key")
 )
+
+
+def marks_with_families(database: Database) -> ClauseElement:
+    family = func.substr(marks.c.conversation, literal_column("1"), literal_column(str(FAMILY_LENGTH)))
+    joined = marks.outerjoin(conversations, conversations.c.family == family)
+    return select(marks, conversations).select_from(joined).where(database.among(marks.c.key, "keys"))
 
 
 def usage(database: Database) -> ClauseElement:

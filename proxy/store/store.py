@@ -36,6 +36,13 @@ class Store:
                 found[row[0]] = Mark._make(row)
         return found
 
+    async def mark_with_family(self, key: int) -> tuple[Mark | None, list[ConversationRow]]:
+        """In one look-up, since this is how nearly every request begins."""
+        rows = await self._turns.look_up(statements.marks_with_families, (key,))
+        width = len(Mark._fields)
+        family = [ConversationRow._make(row[width:]) for row in rows if row[width] is not None]
+        return Mark._make(rows[0][:width]) if rows else None, family
+
     async def pieces(self, keys: Collection[int]) -> list[Piece]:
         return [Piece._make(row) for row in await self._turns.look_up(statements.PIECES, set(keys))]
 

@@ -19,4 +19,5 @@ class Services:
     def memory(self, setup: Setup) -> Memory:
         if self._memory is None or self._memory.rulebooks is not setup.rulebooks:
             self._memory = Memory(self.store, setup.config.hash, setup.rulebooks, self._in_flight)
+        self._memory.refresh_keys()
         return self._memory

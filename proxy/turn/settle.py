@@ -90,13 +90,14 @@ class Settlement:
         """An id must name this conversation alone. The provider keeps its own, unless missing or doubled."""
         memory, upstream_ids = self._thread.memory, set()
         for case in choice:
-            id = case.upstream_id
-            key = memory.mark_of("call", id) if ids.core_of(id, case.attempt.call.tool.name) else None
+            id, name = case.upstream_id, case.attempt.call.tool.name
+            only_looks_random = name in id and (ids.core_of(id) or "") in name  # functions.base64encode:0
+            key = None if only_looks_random else memory.keys.mark("call", id)
             if self._court.enforcing and (
                 key is None or key in self._keys.values() or self._thread.history.has_call(id)
             ):
                 case.client_id = ids.mint()
-                key = memory.mark_of("call", case.client_id)
+                key = memory.keys.mark("call", case.client_id)
                 if id in ("", "null") or id in upstream_ids:
                     case.upstream_id = case.client_id
             self._keys[case.client_id] = key
@@ -167,7 +168,7 @@ class Settlement:
             if not case.attempt.is_program:
                 handouts.keep_arguments(entry, case.attempt)
             id = case.client_id
-            key = self._keys[id] if id in self._keys else self._thread.memory.mark_of("call", id)
+            key = self._keys[id] if id in self._keys else self._thread.memory.keys.mark("call", id)
             is_named |= entry.release(case.verdict.findings, id, key if id in echoed else None)
             if case.attempt.is_program:
                 handouts.keep_arguments(entry, case.attempt)

@@ -8,7 +8,7 @@ client -> recognise -> learn -> splice -> provider --- text, at once -----------
 
 import asyncio
 import contextlib
-import os
+import random
 import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
@@ -59,11 +59,12 @@ class Turn:
     async def run(self) -> bytes:
         """The rest of the reply, which is on record by now. Cancel it when the client goes."""
         thread = await self._recognise()
-        court = Court(self._setup, thread, self._exchange.request.model, self.log)
-        learning = asyncio.create_task(thread.learn(court.facts))  # while the provider thinks
+        request = self._exchange.request
+        court = Court(self._setup, thread, request.model, self.log)
+        learning = asyncio.create_task(thread.learn(request.tools, court.facts))  # while the provider thinks
         try:
             await thread.splice(self._exchange)
-            if self._exchange.request.hosted:
+            if request.hosted:
                 await learning
                 await police_hosted_tools(court, self._exchange)
             return await self._rounds(court, learning)
@@ -129,4 +130,4 @@ class Turn:
 
 def _request_id() -> str:
     """It begins with the time, so the log's index of requests grows at one end."""
-    return f"r-{time.time_ns() // 1_000_000:011x}{os.urandom(4).hex()}"
+    return f"r-{time.time_ns() // 1_000_000:011x}{random.getrandbits(32):08x}"

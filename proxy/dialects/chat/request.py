@@ -5,7 +5,7 @@ from typing import Any
 from proxy.dialects import jsonio
 from proxy.dialects.chat.content import visible_text
 from proxy.dialects.neutral import BadRequest, Json, Message, Request, Role
-from rules.calls import CLIENT, Call, Declaration, Tool
+from rules.calls import Call, Declaration, Tool, client_tool
 
 _SPEAKERS: dict[str, Role] = {
     "system": "system",
@@ -28,9 +28,16 @@ def read_request(body: Json) -> Request:
 def _messages(items: list[Any]) -> list[Message]:
     messages: list[Message] = []
     for item in items:
-        try:  # the hot path: a role, some text and nothing else
-            if len(item) == 2 and type(text := item["content"]) is str:
-                messages.append(Message(_SPEAKERS[item["role"]], text))
+        try:  # the hot paths: a message in one of the three shapes that nearly all have
+            role, text, size = item["role"], item["content"], len(item)
+            if type(text) is str and size == 2:
+                messages.append(Message(_SPEAKERS[role], text))
+                continue
+            if type(text) is str and size == 3 and role == "tool" and type(id := item["tool_call_id"]) is str:
+                messages.append(Message("tool", text, (), id))
+                continue
+            if (text is None or type(text) is str) and size == 3 and role == "assistant":
+                messages.append(Message("assistant", text or "", _plain_calls(item["tool_calls"])))
                 continue
         except (KeyError, TypeError):
             pass
@@ -39,6 +46,17 @@ def _messages(items: list[Any]) -> list[Message]:
         except BadRequest as error:
             raise BadRequest(f"`messages[{len(messages)}]` {error}.") from None
     return messages
+
+
+def _plain_calls(entries: Any) -> list[Call]:
+    """Raises KeyError or TypeError unless each is a function's, with its id, name and arguments as text."""
+    calls = []
+    for entry in entries:
+        id, name, arguments = entry["id"], entry["function"]["name"], entry["function"]["arguments"]
+        if not (type(id) is type(name) is type(arguments) is str):
+            raise TypeError
+        calls.append(Call(id, client_tool(name), arguments))
+    return calls
 
 
 def _message(item: Any) -> Message:
@@ -98,12 +116,14 @@ def _call(entry: Any) -> Call:
     arguments = inner.get("input" if free_text else "arguments")
     if type(arguments) is not str:
         arguments = "" if arguments is None else jsonio.dumps(arguments).decode()
-    return Call(id_text(entry.get("id")), Tool(CLIENT, name), arguments, free_text)
+    return Call(id_text(entry.get("id")), client_tool(name), arguments, free_text)
 
 
 def objects_in(body: Json, key: str) -> list[Json]:
-    items = body.get(key) or []
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+    items = body.get(key)
+    if not items:
+        return []
+    if not isinstance(items, list) or {*map(type, items)} != {dict}:
         raise BadRequest(f"`{key}` must be a list of objects.")
     return items
 
@@ -120,5 +140,5 @@ def _declarations(body: Json) -> dict[Tool, Declaration]:
         inner = tool.get("custom" if free_text else "function") or tool
         if not isinstance(inner, dict) or not isinstance(name := inner.get("name"), str) or not name:
             raise BadRequest("Every tool that the client runs needs a `name`.")
-        declared[Tool(CLIENT, name)] = Declaration(inner.get("parameters"), free_text)
+        declared[client_tool(name)] = Declaration(inner.get("parameters"), free_text)
     return declared
