@@ -45,8 +45,8 @@ class Court:
         if case.needs_approver:
             settings = self.setup.settings.approvals
             # Only a program has several findings, and each call in it that asks needs the hook's word.
-            asking = [f for f in findings if any(o.enforced and o.decision == "ask" for o in f.objections)]
-            said = [await hooks.ask(settings.hook or "", settings.token_env, self._payload(f)) for f in asking]
+            asking = [use for use, finding in enumerate(findings) if _asks(finding)]
+            said = [await hooks.ask(settings.hook or "", settings.token_env, self._payload(case, use)) for use in asking]
             case.approver_said[case.asks] = max(
                 said, key=lambda answer: ("allow", "ask", "deny").index(answer.decision)
             )
@@ -55,7 +55,7 @@ class Court:
         questions = case.verdict.questions
         guards = [self.rulebook.guards[question.guard] for question in questions]
         asked = [
-            hooks.ask(guard.hook or "", guard.token_env, self._payload(findings[question.use]))
+            hooks.ask(guard.hook or "", guard.token_env, self._payload(case, question.use))
             for question, guard in zip(questions, guards, strict=True)
         ]
         case.answers |= zip(questions, await asyncio.gather(*asked), strict=True)
@@ -90,14 +90,18 @@ class Court:
         }
         return {label: cause for label, cause in (causes | entry.causes()).items() if label in finding.labels}
 
-    def _payload(self, finding: Finding) -> dict[str, Any]:
-        caller = self.thread.caller
+    def _payload(self, case: Case, index: int) -> dict[str, Any]:
+        caller, use, finding = self.thread.caller, case.attempt.uses[index], case.verdict.findings[index]
         return {
             "agent": caller.agent,
             "conversation": self.thread.conversation.name,
             "principal": caller.principal,
             "context": dict(caller.context),
             "tool": str(finding.tool),
-            "args": finding.args,
+            "args": finding.args if use.args is None else use.values,  # with defaults, as expressions see them
             "labels": sorted(finding.labels),
         }
+
+
+def _asks(finding: Finding) -> bool:
+    return any(objection.enforced and objection.decision == "ask" for objection in finding.objections)
