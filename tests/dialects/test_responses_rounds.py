@@ -109,6 +109,14 @@ def test_a_round_whose_ids_were_repaired_is_replayed_on_the_chain():
     assert turn.upstream() == {**turn.sent[0], "input": [ASK, call("search", "minted"), result("minted", NO)]}
 
 
+def test_a_stored_call_with_no_id_is_answered_as_it_was_stored():
+    turn = Turn().hears(response(call("a", "")))
+    turn.rulings = [Ruling("minted", "minted")]
+    turn.ends()
+    assert turn.chained([result("minted")]).upstream()["input"] == [result("")]
+    assert turn.echoed(*turn.output, result("minted")) == [call("a", "minted"), result("minted")]
+
+
 @pytest.mark.parametrize("chain", [{}, {"previous_response_id": "resp_0"}])
 def test_with_nothing_stored_only_reasoning_that_has_content_is_replayed(chain):
     sealed = reasoning(encrypted_content="sealed")

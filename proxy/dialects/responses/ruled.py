@@ -50,7 +50,7 @@ class Ruled:
         """The `ids`, `results` and `after` of a hidden round or, if `chained`, of a sequel."""
         ids, results, after = {}, list[list[object]](), []
         for slot, ruling in self.rulings.items():
-            upstream_id = (chained and call_id_of(slot.item)) or ruling.upstream_id
+            upstream_id = call_id_of(slot.item) if chained else ruling.upstream_id  # a stored call cannot be repaired
             call = with_call_id(slot.item, upstream_id)
             if ruling.refusal is not None:
                 results.append([None, result_for(call, ruling.refusal)])
