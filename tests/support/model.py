@@ -54,9 +54,6 @@ class Model:
         """Add to the script: things from `script.py`, or aiohttp handlers. Each request takes one, on any route."""
         self._script += replies
 
-    def forget_script(self):
-        self._script.clear()
-
     @property
     def last(self) -> Asked:
         return self.requests[-1]
