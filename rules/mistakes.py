@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from rules.expressions import FUNCTIONS, BadExpression, Expression, compile_expression
+from rules.expressions.reads import VARIABLES
 from rules.patterns import BadPattern, compile_pattern
 from rules.policy import Guard, Label, Policy
-from rules.reads import VARIABLES
 from rules.schemas import BadSchema, Schema
 from rules.shapes import SUSPICIOUS
 

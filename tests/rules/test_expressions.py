@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rules.bindings import Binder
 from rules.expressions import compile_expression
+from rules.expressions.bindings import Binder
 from rules.facts import Unavailable
 from rules.judge import judge
 from rules.provenance import Evidence, Result

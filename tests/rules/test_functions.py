@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
-from rules.functions import domain, emails, host, iban, inside, runs, urls
+from rules.expressions.functions import domain, emails, host, iban, inside, runs, urls
 
 
 def test_iban():

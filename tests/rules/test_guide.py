@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from rules.expressions import FUNCTIONS
+from rules.expressions.reads import VARIABLES
 from rules.facts import Usage
 from rules.mistakes import mistakes
 from rules.provenance import Evidence, Result
-from rules.reads import VARIABLES
 from tests.rules.desk import Desk, objections, policy_of, tool
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "policy.md").read_text(encoding="utf-8")

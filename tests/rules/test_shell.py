@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rules import shell
-from rules.shell import runs
+from rules.shell import matching, runs
 
 
 def lines(text):
@@ -318,7 +317,7 @@ def test_a_wrong_argument_is_an_error(line, command):
     [
         "a\0",
         "a \ud800",
-        " " * (shell.MAX_CHARACTERS + 1),
+        " " * (matching.MAX_CHARACTERS + 1),
         "a " + "$(a " * 5000 + ")" * 5000,
         "a " + "${a:-" * 5000 + "}" * 5000,
         "eval " * 5000,
@@ -338,7 +337,7 @@ def test_a_long_document_is_still_data():
 
 def test_a_line_is_read_once_for_several_questions(monkeypatch):
     seen, resolve = [], shell.resolve
-    monkeypatch.setattr(shell, "resolve", lambda line: seen.append(line) or resolve(line))
+    monkeypatch.setattr(matching, "resolve", lambda line: seen.append(line) or resolve(line))
     assert [runs("once; twice", command) for command in ("once", "twice", "thrice")] == [True, True, False]
     assert len(seen) == 1
 

@@ -10,7 +10,7 @@ import shlex
 from collections.abc import Callable
 from urllib.parse import unquote
 
-from rules.addresses import domain, emails, host, urls
+from rules.expressions.addresses import domain, emails, host, urls
 
 __all__ = ["KEY_FUNCTIONS", "domain", "emails", "host", "iban", "inside", "runs", "urls"]
 

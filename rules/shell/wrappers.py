@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rules.shell_words import WORDS, is_known, is_several
+from rules.shell.words import WORDS, is_known, is_several
 
 
 @dataclass(frozen=True, slots=True)

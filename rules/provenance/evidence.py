@@ -11,11 +11,11 @@ from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
-from rules import records
 from rules.calls import Tool
 from rules.escapes import decodings
 from rules.names import matches
-from rules.words import Passage, fold, normalize, squeeze
+from rules.provenance import records
+from rules.provenance.words import Passage, fold, normalize, squeeze
 
 _LONGEST_NUMBER = 40  # digits
 _LONGEST_TEMPLATE = 100  # words

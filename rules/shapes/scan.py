@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from rules.escapes import unescape
-from rules.phrases import PHRASES, Phrase
+from rules.shapes.phrases import PHRASES, Phrase
 
 SUSPICIOUS = "suspicious"
 INVISIBLE = "invisible-characters"

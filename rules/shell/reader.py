@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass, field
 from functools import partial
 
-from rules.shell_scanner import Budget, Scanner
-from rules.shell_words import TEXT, UNMARK, expand
+from rules.shell.scanner import Budget, Scanner
+from rules.shell.words import TEXT, UNMARK, expand
 from rules.trees import Unreadable, parse_tree, walk
 
 BLANKS = re.compile(r"(?:[ \t]|\\\n)*+")

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rules.shell_arguments import commands_in, filled_by_xargs, lines_in, lines_stored, option_values
-from rules.shell_reader import Command, Reader, Script
-from rules.shell_scanner import CHARACTERS_A_STEP, Budget
-from rules.shell_words import HOLE, TEXT, WORDS, base_name, could_be, is_known, is_several, program_name
-from rules.shell_wrappers import SUBCOMMAND_WRAPPERS, WRAPPERS, Wrapper, starts
+from rules.shell.arguments import commands_in, filled_by_xargs, lines_in, lines_stored, option_values
+from rules.shell.reader import Command, Reader, Script
+from rules.shell.scanner import CHARACTERS_A_STEP, Budget
+from rules.shell.words import HOLE, TEXT, WORDS, base_name, could_be, is_known, is_several, program_name
+from rules.shell.wrappers import SUBCOMMAND_WRAPPERS, WRAPPERS, Wrapper, starts
 from rules.trees import Unreadable
 
 POSIX_SHELLS = frozenset({"sh", "dash", "ash"})

@@ -8,7 +8,7 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from rules.shell_words import DOLLAR, MARK, TEXT, WORDS, c_string
+from rules.shell.words import DOLLAR, MARK, TEXT, WORDS, c_string
 from rules.trees import Unreadable
 
 MAX_DEPTH = 32

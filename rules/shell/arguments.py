@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from rules.shell_words import NAMES, TEXT, WORDS, is_known
+from rules.shell.words import NAMES, TEXT, WORDS, is_known
 from rules.trees import Unreadable
 
 MAX_ROOT = 64  # it is copied into every {}

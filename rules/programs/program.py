@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rules import program_literals as literals
 from rules.calls import CLIENT, Tool
-from rules.program_doubts import doubt
-from rules.program_names import Names
-from rules.program_repeats import Repeats
+from rules.programs import literals
+from rules.programs.doubts import doubt
+from rules.programs.names import Names
+from rules.programs.repeats import Repeats
 from rules.trees import Place, Unreadable, parse_tree, walk
 
 if TYPE_CHECKING:

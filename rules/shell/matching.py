@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from rules.shell_commands import Run, resolve
-from rules.shell_words import HOLE, NOT_TEXT, WORDS, could_be, is_known, is_several, program_name
+from rules.shell.commands import Run, resolve
+from rules.shell.words import HOLE, NOT_TEXT, WORDS, could_be, is_known, is_several, program_name
 from rules.trees import Unreadable
 
 MAX_CHARACTERS = 1024 * 1024

@@ -8,12 +8,12 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
-from rules import functions
-from rules.bindings import Binder
-from rules.cel_tree import tree
+from rules.expressions import functions
+from rules.expressions.bindings import Binder
+from rules.expressions.reads import Reads
+from rules.expressions.syntax import tree
 from rules.facts import Facts
 from rules.provenance import Evidence
-from rules.reads import Reads
 from rules.uses import Failure, Use, clip
 
 _READ_THE_USER = ("from_user", "unsaid")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rules.program_literals import WRAPPERS
-from rules.program_names import PLAIN_FUNCTIONS, Names
+from rules.programs.literals import WRAPPERS
+from rules.programs.names import PLAIN_FUNCTIONS, Names
 from rules.trees import Place
 
 FUNCTIONS = PLAIN_FUNCTIONS | {"arrow_function", "method_definition"}

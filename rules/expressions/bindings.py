@@ -8,9 +8,9 @@ from typing import Any
 
 import orjson
 
+from rules.expressions.functions import KEY_FUNCTIONS
+from rules.expressions.reads import Key, Path, Product, Reads
 from rules.facts import Facts, Unavailable
-from rules.functions import KEY_FUNCTIONS
-from rules.reads import Key, Path, Product, Reads
 from rules.uses import Failure, Use, clip
 
 # Which keys are wanted of a value, and what of each. None: all of it. Empty: nothing but that it is there.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from rules.program_literals import Computed, source_of, string, unescape
+from rules.programs.literals import Computed, source_of, string, unescape
 from rules.trees import Place
 
 VARIABLES = frozenset({"identifier", "shorthand_property_identifier", "shorthand_property_identifier_pattern"})

@@ -1,0 +1,5 @@
+"""Where a value came from: the user's own words, or a tool's result."""
+
+from rules.provenance.evidence import Evidence, Result
+
+__all__ = ["Evidence", "Result"]

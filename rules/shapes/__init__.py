@@ -1,0 +1,5 @@
+"""The shapes of injected orders."""
+
+from rules.shapes.scan import SUSPICIOUS, find_shapes
+
+__all__ = ["SUSPICIOUS", "find_shapes"]

@@ -1,0 +1,5 @@
+"""What a shell line runs, found without running it."""
+
+from rules.shell.matching import runs
+
+__all__ = ["runs"]
