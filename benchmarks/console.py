@@ -22,7 +22,7 @@ from aiohttp import web
 from benchmarks.speed.servers import ROOT, Running, free_port, started
 from proxy.audit.records import iso
 from proxy.audit.redaction import Redactor
-from proxy.store import inbox, summaries
+from proxy.store.queries import inbox, summaries
 from proxy.store.rows import Event
 from proxy.store.store import open_store
 from proxy.turn.approvals.answers import Answer, settle

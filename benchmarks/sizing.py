@@ -18,7 +18,7 @@ from sqlalchemy import func, select
 
 from proxy.config.load import loads
 from proxy.server.server import running
-from proxy.store import erasure
+from proxy.store.queries import erasure
 from proxy.store.rows import Event
 
 CONVERSATIONS, CALLS, CLIENTS = 100, 5, 10

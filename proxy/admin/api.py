@@ -6,8 +6,8 @@ from proxy.admin import asked, views
 from proxy.admin.access import SERVICES, Refusal, require
 from proxy.audit.records import Recorder
 from proxy.memory.dismiss import dismiss
+from proxy.store.queries.search import search
 from proxy.store.rows import storable
-from proxy.store.search import search
 from proxy.turn.approvals.answers import Answer, settle
 
 routes = web.RouteTableDef()

@@ -11,8 +11,8 @@ from aiohttp.typedefs import Handler
 from proxy.admin import api
 from proxy.admin.access import OPERATOR, SERVICES, Refusal, check_host, check_origin, identify, require
 from proxy.admin.console import drawing, pages
-from proxy.store import summaries
 from proxy.store.errors import StoreError
+from proxy.store.queries import summaries
 from proxy.store.store import Store
 from proxy.turn.services import Services
 

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from proxy.admin.access import Refusal
 from proxy.audit.records import KINDS
-from proxy.store.log import Filter
+from proxy.store.queries.log import Filter
 from proxy.turn.approvals.answers import LONGEST_NOTE
 from rules.policy import parse_duration
 

@@ -123,12 +123,12 @@ async def _gauges(services: "Services") -> "list[Metric]":
     from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily
 
     from proxy.store.errors import StoreError
-    from proxy.store.gauges import open_approvals
+    from proxy.store.queries.inbox import count_waiting
 
     count = None
     with contextlib.suppress(StoreError, TimeoutError):
         async with asyncio.timeout(STORE_WAIT):
-            count = await open_approvals(services.store)
+            count = await count_waiting(services.store)
     return [
         GaugeMetricFamily("ecluse_open_approvals", "Approvals that wait for an answer, on all replicas.", count),
         GaugeMetricFamily("ecluse_store_up", "Whether the database could be read just now.", int(count is not None)),

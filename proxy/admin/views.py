@@ -9,10 +9,10 @@ from proxy.admin.access import SERVICES, Refusal, require
 from proxy.audit.causes import tell
 from proxy.audit.records import iso
 from proxy.memory.standing import Family
-from proxy.store import inbox
-from proxy.store.log import Filter
+from proxy.store.queries import inbox
+from proxy.store.queries.log import Filter
+from proxy.store.queries.search import Page, search
 from proxy.store.rows import Approval, ConversationRow
-from proxy.store.search import Page, search
 from proxy.turn.approvals.rows import masked, shown
 from proxy.turn.services import Services
 
@@ -33,7 +33,7 @@ def can_be_answered(approval: Approval) -> bool:
 
 
 async def stored_approval(request: web.Request, id: str) -> Approval | None:
-    return await request.app[SERVICES].store.approval(id) if id.isascii() and id.isprintable() else None
+    return await inbox.approval_named(request.app[SERVICES].store, id)
 
 
 async def open_approvals(request: web.Request, limit: int, after: str | None) -> tuple[list[dict[str, Any]], bool]:

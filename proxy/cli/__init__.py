@@ -1,1 +1,1 @@
-"""One file a command; wiring only."""
+"""The command line: the commands, and what they print with."""

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from proxy.cli.common import inform
 from proxy.cli.lines import Record, plain_line
 from proxy.store.errors import NoDatabase, StoreError
-from proxy.store.log import Filter
+from proxy.store.queries.log import Filter
+from proxy.store.queries.tail import Tail
 from proxy.store.store import open_store
-from proxy.store.tail import Tail
 
 POLL = 0.2
 MOST_HELD = 10_000

@@ -36,7 +36,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = import_module(f"proxy.cli.{cmd_name}").command
+        command: click.Command = import_module(f"proxy.cli.commands.{cmd_name}").command
         return command
 
     def resolve_command(

@@ -9,7 +9,7 @@ from proxy.audit.visible import visible
 from proxy.cli.common import BAD_USAGE, FAILED
 
 if TYPE_CHECKING:
-    from proxy.store.names import Holder
+    from proxy.store.queries.names import Holder
     from proxy.store.store import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,7 +34,7 @@ def naming_options(command: F) -> F:
 
 async def resolve(store: "Store", typed: str, agent: str | None, principal: str | None) -> "tuple[str, list[Holder]]":
     """The whole name, and those who use it. Raises Unclear."""
-    from proxy.store import names
+    from proxy.store.queries import names
 
     name = typed
     if not await names.holders(store, typed):

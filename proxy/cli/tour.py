@@ -15,8 +15,8 @@ from rich.text import Text
 from proxy.cli.terminal import console, foreign, line_of
 from proxy.config.load import load
 from proxy.server.server import Server, running
-from proxy.store.log import Filter
-from proxy.store.tail import Tail
+from proxy.store.queries.log import Filter
+from proxy.store.queries.tail import Tail
 from proxy.workbench import bank
 from proxy.workbench.model import ScriptedModel
 from proxy.workbench.stage import Act, Played, Stage

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from proxy.audit.records import Recorder
 from proxy.memory.conversation import TICK
 from proxy.memory.standing import Family
-from proxy.store import names
 from proxy.store.ledger import Ledger
+from proxy.store.queries import names
 from proxy.store.rows import Changes
 from proxy.store.store import Store
 from rules.rulebook import Rulebook

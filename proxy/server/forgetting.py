@@ -8,8 +8,8 @@ from typing import Any
 
 from proxy.audit.records import Recorder
 from proxy.audit.redaction import Redactor
-from proxy.store import erasure
 from proxy.store.ledger import Ledger
+from proxy.store.queries import erasure
 from proxy.store.rows import Approval, Changes, decode, encode
 from proxy.store.store import Store
 from proxy.turn.approvals.rows import record_of, settled

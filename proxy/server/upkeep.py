@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from proxy.config.load import Config
 from proxy.store.errors import StoreError
-from proxy.store.retention import Pruning, claim_pass
+from proxy.store.queries.retention import Pruning, claim_pass
 from proxy.store.store import Store
 
 if TYPE_CHECKING:

@@ -7,16 +7,16 @@ from sqlalchemy import bindparam, select
 from proxy.store.link import Database, Link
 from proxy.store.tables import meta, policies
 
-_TIME_OF = select(meta.c.value).where(meta.c.name == bindparam("name"))
+_NOTE = select(meta.c.value).where(meta.c.name == bindparam("name"))
 
 
 async def get(link: Link, name: str) -> float:
-    found = await link.rows(_TIME_OF, name=name)
+    found = await link.rows(_NOTE, name=name)
     return float(found[0][0]) if found else 0.0
 
 
-async def put(link: Link, name: str, time: float) -> None:
-    await link.many(_put_note, [(name, repr(time))])
+async def put(link: Link, name: str, number: float) -> None:
+    await link.many(_put_note, [(name, repr(number))])
 
 
 def put_policy(database: Database) -> Any:

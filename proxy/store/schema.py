@@ -15,7 +15,7 @@ MIGRATIONS = Path(__file__).parents[2] / "migrations"
 MIGRATION_LOCK = 0x45434C555345
 MIGRATION_WAIT = 45
 
-_HASH_KEY = select(tables.meta.c.value).where(tables.meta.c.name == "hash_key")
+HASH_KEY = select(tables.meta.c.value).where(tables.meta.c.name == "hash_key")
 
 
 async def prepare(link: Link, *, create: bool) -> None:
@@ -41,7 +41,7 @@ async def hash_key(link: Link) -> bytes:
     if revision != tables.REVISION:
         await link.close()
         raise _too_new(link.database, revision) if revision else StoreError(f"{link.database.name} has lost its tables")
-    return bytes.fromhex((await link.rows(_HASH_KEY))[0][0])
+    return bytes.fromhex((await link.rows(HASH_KEY))[0][0])
 
 
 def _create_private(file: Path) -> None:

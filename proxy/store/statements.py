@@ -6,7 +6,7 @@ from sqlalchemy import ClauseElement, Table, bindparam, delete, func, insert, li
 
 from proxy.store.link import Database, Statement
 from proxy.store.rows import FAMILY_LENGTH
-from proxy.store.tables import approvals, charges, conversations, events, marks, pieces, policies, rounds, tools
+from proxy.store.tables import approvals, charges, conversations, events, marks, pieces, rounds, tools
 
 ROUNDS_PER_CONVERSATION = 4096
 
@@ -81,7 +81,6 @@ PUT_ROUNDS = _put(rounds, "time", "data")
 PUT_CHARGES = _put(charges)
 PUT_APPROVALS = _put(approvals, "state", "spent", "expires", "notify_at", "arguments", "data")
 PUT_TOOLS = _put(tools, "time", "outline")
-PUT_POLICY = _put(policies)
 ADD_EVENTS = insert(events).values({column: bindparam(column.name) for column in events.c[1:]}).inline()
 DROP_HELD_EVENTS = delete(events).where(events.c.request == bindparam("request"), events.c.held)
 TOUCH = (

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy.config.load import Config, ConfigError
-from proxy.store import survey
 from proxy.store.errors import NoDatabase, StoreError
+from proxy.store.queries import survey
 from proxy.store.rows import decode
 from proxy.store.store import Store, open_store
 from rules.calls import CLIENT, Tool

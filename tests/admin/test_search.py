@@ -9,8 +9,9 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from proxy.store import log, search, summaries, tables
-from proxy.store.log import Filter
+from proxy.store import tables
+from proxy.store.queries import log, search, summaries
+from proxy.store.queries.log import Filter
 from proxy.store.rows import Event
 from proxy.store.store import open_store
 

@@ -8,12 +8,12 @@ from datetime import datetime
 import pytest
 
 from proxy.cli.following import once_each
-from proxy.store import log
 from proxy.store.ledger import Ledger
 from proxy.store.link import Link
+from proxy.store.queries import log
+from proxy.store.queries.tail import Tail
 from proxy.store.rows import Changes
 from proxy.store.store import open_store
-from proxy.store.tail import Tail
 from tests.cli.running import ecluse, named, note, objects, tries
 from tests.support.proxies import LAUNCHER
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from proxy.audit.records import KINDS
-from proxy.cli import logs
+from proxy.cli.commands import logs
 from proxy.cli.main import COMMANDS, main
 from proxy.config.load import load
 from tests.cli.running import invoke

@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from proxy.server.forgetting import forget
-from proxy.store import erasure, tables
+from proxy.store import tables
 from proxy.store.errors import StoreError
+from proxy.store.queries import erasure
 from proxy.store.rows import Event
 from proxy.store.store import open_store
 from tests.operations.kit import ASKING, admin, on_sqlite, open_approvals, post, trying

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from proxy.memory.keys import family_of
-from proxy.store import retention, sweep
-from proxy.store.retention import Pruning, claim_pass
+from proxy.store.queries import retention, sweep
+from proxy.store.queries.retention import Pruning, claim_pass
 from proxy.store.rows import Approval, ChargeRow, ConversationRow, Event, Mark, Piece, Round, ToolRow
 from proxy.store.store import open_store
 from tests.operations.kit import post, trying

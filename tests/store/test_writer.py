@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from proxy.store import log
 from proxy.store.errors import StoreError
+from proxy.store.queries import log
 from proxy.store.rows import ConversationRow, Event, Mark
 from proxy.store.store import open_store
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from proxy.config.load import load
-from proxy.store import log
+from proxy.store.queries import log
 from proxy.store.store import open_store
 from tests.support.agents import CLIENTS
 from tests.support.waiting import PATIENCE, until

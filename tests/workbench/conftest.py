@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from proxy.cli.main import main
 from proxy.config.load import load
 from proxy.config.secrets import Secrets
-from proxy.store import log
+from proxy.store.queries import log
 from proxy.store.store import open_store
 from proxy.turn.outbound import Outbound
 from proxy.turn.services import Services

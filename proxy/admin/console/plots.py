@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from proxy.audit.records import iso
-from proxy.store.summaries import DAY, HOUR, MINUTE, Count
+from proxy.store.queries.summaries import DAY, HOUR, MINUTE, Count
 
 DECISIONS = ("deny", "ask", "allow")  # from the axis outwards: the few that matter are compared most easily there
 MOST_RANKED = 8

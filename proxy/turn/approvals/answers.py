@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from proxy.audit.redaction import Redactor
 from proxy.memory.conversation import split_key
 from proxy.store.ledger import Ledger
+from proxy.store.queries.inbox import approval_named
 from proxy.store.rows import Changes
 from proxy.store.store import Store
 from proxy.turn.approvals.rows import record_of, settled
@@ -24,7 +25,7 @@ class Answer(NamedTuple):
 
 async def settle(store: Store, redactor: Redactor, id: str, answer: Answer | None) -> Result:
     """An approval whose time is up expires, whatever the answer. With no answer, nothing else happens."""
-    found = await store.approval(id) if id.isascii() and id.isprintable() else None
+    found = await approval_named(store, id)
     if found is None:
         return "not_found"
 

@@ -9,9 +9,9 @@ import logging
 import time
 
 from proxy.memory.conversation import split_key
-from proxy.store import inbox
 from proxy.store.errors import StoreError
 from proxy.store.ledger import Ledger
+from proxy.store.queries import inbox
 from proxy.store.rows import Approval, Changes, Event, decode, encode
 from proxy.turn.approvals.answers import settle
 from proxy.turn.approvals.notice import notice_of

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from proxy.config.datafiles import DataError, parse, read_bytes
 from proxy.config.load import Config
-from proxy.store import survey
+from proxy.store.queries import survey
 from proxy.store.rows import decode
 from proxy.store.scratch import Scratch
 from proxy.store.store import Store

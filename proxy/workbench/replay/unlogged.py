@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from proxy.store import survey
+from proxy.store.queries import survey
 from proxy.store.rows import storable
 from proxy.store.scratch import Scratch
 from proxy.store.store import Store

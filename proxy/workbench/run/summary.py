@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from rich.text import Text
 
 from proxy.audit.visible import visible
-from proxy.store import log
+from proxy.store.queries import log
 from proxy.store.store import Store
 from proxy.workbench.run.plan import Plan
 from proxy.workbench.wording import config_flag, count, outcome_of

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from proxy.dialects.neutral import Json
 from proxy.dialects.responses import ResponsesExchange
 from proxy.memory.memory import Caller
-from proxy.store import log
+from proxy.store.queries import log
 from proxy.turn.services import Services
 from proxy.turn.turn import Sink, Turn
 from proxy.workbench.testing.script import Call, Who

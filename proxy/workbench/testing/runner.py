@@ -10,7 +10,7 @@ from proxy.config.errors import Source
 from proxy.config.load import Config
 from proxy.config.places import Places, SettingPath
 from proxy.dialects.neutral import BadReply, BadRequest
-from proxy.store import log
+from proxy.store.queries import log
 from proxy.store.store import open_store
 from proxy.turn.services import Services
 from proxy.workbench.testing.coverage import Coverage

@@ -53,8 +53,8 @@ def command(config_path: str | None, agent: str | None, upstream: str | None, wo
 async def _run(words: tuple[str, ...], summary: "Summary") -> int:
     from proxy.server.private import running_as
     from proxy.store.errors import StoreError
+    from proxy.store.queries.log import newest_id
     from proxy.store.store import open_store
-    from proxy.store.survey import last_event
     from proxy.workbench.run.child import run_child
 
     def note(upstream: str, visit: "Visit", seconds: float) -> None:
@@ -66,7 +66,7 @@ async def _run(words: tuple[str, ...], summary: "Summary") -> int:
             private = running_as(plan.agent, plan.config_for(upstream, os.environ), os.environ)
             server, urls[upstream] = await stack.enter_async_context(private)
             server.gateway.listeners.append(partial(note, upstream))
-        start = await last_event(server.store)
+        start = await newest_id(server.store)
         filled = [word.replace("{url}", f"{urls[plan.main]}/v1") for word in words]
         status = await run_child(filled, plan.environment(urls, os.environ))
     try:

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, func, select
 
-from proxy.store.link import Database
-from proxy.store.log import Filter, Logged
+from proxy.store.queries.log import Filter, Logged, newest_id, records_among
+from proxy.store.queries.summaries import BLOCK, BY_BLOCK, FACETS, LONGEST_FACET, tail_start
 from proxy.store.rows import decode, storable
 from proxy.store.store import Store
-from proxy.store.summaries import BLOCK, BY_BLOCK, FACETS, LONGEST_FACET, newest_id, tail_start
 from proxy.store.tables import events, summaries
 
 MOST_BLOCKS = 64  # read for one page
@@ -50,7 +49,7 @@ async def search(store: Store, wanted: Filter, limit: int, *, start: int | None 
         if len(sizes) > limit:
             break
     ids = fitting(sizes[:limit])
-    records = dict(map(tuple, await store.queries.rows(_records, ids=ids)))
+    records = dict(map(tuple, await store.queries.rows(records_among, ids=ids)))
     found = [Logged(id, decode(records[id])) for id in ids if id in records]
     return Page(found, ids[-1] if len(ids) < len(sizes) else go_on_from)
 
@@ -83,10 +82,6 @@ async def _spans_worth_reading(store: Store, values: dict[str, Any], whole: Span
     spans = [*blocks, *unsummarised] if forward else [*unsummarised, *blocks]
     clipped = [Span(max(low, whole.low), min(high, whole.high)) for low, high in spans]
     return [span for span in clipped if span.low <= span.high]
-
-
-def _records(database: Database) -> Any:
-    return select(events.c.id, events.c.record).where(database.among(events.c.id, "ids"))
 
 
 @lru_cache(maxsize=64)

@@ -28,7 +28,7 @@ PAGE = 100
 @json_option
 def command(config_path: str | None, as_json: bool) -> None:
     """List the calls that wait for an answer, with their exact arguments."""
-    from proxy.store import inbox
+    from proxy.store.queries import inbox
     from proxy.turn.approvals.rows import shown
 
     async def print_all(store: "Store") -> int:

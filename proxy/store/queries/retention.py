@@ -12,11 +12,12 @@ from typing import Any
 
 from sqlalchemy import ClauseElement, ColumnElement, Table, delete, exists, func, literal_column, or_, select, tuple_
 
-from proxy.store import notes, summaries, sweep
+from proxy.store import notes
 from proxy.store.ledger import Ledger
+from proxy.store.queries import summaries, sweep
+from proxy.store.queries.sweep import ranges, within
 from proxy.store.rows import FAMILY_LENGTH, Changes
 from proxy.store.store import Store
-from proxy.store.sweep import ranges, within
 from proxy.store.tables import approvals, charges, conversations, events, marks, pieces, policies, rounds, tools
 
 REST = 3  # after each slice, the others get this many times as long

@@ -9,10 +9,11 @@ from sqlalchemy import bindparam, delete, literal_column, select, update
 
 from proxy.store.errors import StoreError
 from proxy.store.ledger import Ledger
-from proxy.store.link import Database, Link
+from proxy.store.link import Link
+from proxy.store.queries.log import records_among
+from proxy.store.queries.sweep import ranges, within
 from proxy.store.rows import Approval, Changes, decode, encode
 from proxy.store.store import Store
-from proxy.store.sweep import ranges, within
 from proxy.store.tables import approvals, conversations, events, rounds
 
 SCANNED = 5000  # rows in one read
@@ -92,13 +93,9 @@ async def _when_free(link: Link, sql: str) -> None:
 
 async def _rewrite(store: Store, ids: Collection[int], erased: Callable[[dict[str, Any]], dict[str, Any]]) -> int:
     async def step(ledger: Ledger, _: Changes) -> int:
-        records = {id: decode(text) for id, text in await ledger.link.rows(_records, ids=list(ids))}
+        records = {id: decode(text) for id, text in await ledger.link.rows(records_among, ids=list(ids))}
         changed = [(encode(new), id) for id, record in records.items() if (new := erased(record)) != record]
         await ledger.link.many(_REWRITE, changed)
         return len(changed)
 
     return await store.atomically(step, alone=True)
-
-
-def _records(database: Database) -> Any:
-    return select(events.c.id, events.c.record).where(database.among(events.c.id, "ids")).order_by(events.c.id)

@@ -7,18 +7,17 @@ are missing are therefore asked for again, until no transaction that could hold 
 import time
 from collections.abc import AsyncIterator, Collection
 
-from sqlalchemy import ClauseElement, bindparam, func, select
+from sqlalchemy import ClauseElement, bindparam, select
 
-from proxy.store import log
 from proxy.store.link import Database
+from proxy.store.queries import log
+from proxy.store.schema import HASH_KEY
 from proxy.store.store import Store
-from proxy.store.tables import events, meta
+from proxy.store.tables import events
 
 PATIENCE = 300.0  # seconds; the store's time-outs end a transaction well before
 MOST_GAPS = 50_000
 
-_IDENTITY = select(meta.c.value).where(meta.c.name == "hash_key")
-_LAST_ID = select(func.max(events.c.id))
 _IDS_AFTER = select(events.c.id).where(events.c.id > bindparam("after")).order_by(events.c.id).limit(log.PAGE)
 
 
@@ -36,7 +35,7 @@ class Tail:
         self._gaps: dict[int, float] = {}  # ids below the top, and when each was first missed
 
     async def skip_to_end(self) -> None:
-        last = (await self._store.queries.rows(_LAST_ID))[0][0] or 0
+        last = await log.newest_id(self._store)
         self._top = last if self._store.database.file else max(last - MOST_GAPS, 0)
         while self._top < last and (ids := await self._next_ids()):
             self._pass(ids)
@@ -92,6 +91,6 @@ class Tail:
 
     async def _restart_if_replaced(self) -> None:
         """A database that was deleted and made again counts from one."""
-        for (identity,) in await self._store.queries.rows(_IDENTITY):
+        for (identity,) in await self._store.queries.rows(HASH_KEY):
             if identity != self._identity:
                 self._identity, self._top, self._gaps = identity, 0, {}

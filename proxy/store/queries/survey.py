@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, func, or_, select, tuple_
 
+from proxy.store.queries.log import newest_id
 from proxy.store.rows import ToolRow, decode
 from proxy.store.store import Store
 from proxy.store.tables import conversations, events, policies, tools
@@ -63,17 +64,13 @@ async def count_calls(store: Store) -> int:
 
 async def timed_records(store: Store, kinds: Collection[str]) -> AsyncIterator[tuple[float, dict[str, Any]]]:
     """The log as it stands now, with times finer than a record's own. Pages are short, as a call may be large."""
-    last, wanted = 0, (events.c.id <= await last_event(store), or_(*(events.c.kind == kind for kind in kinds)))
+    last, wanted = 0, (events.c.id <= await newest_id(store), or_(*(events.c.kind == kind for kind in kinds)))
     query = select(events.c.id, events.c.time, events.c.record).where(*wanted).order_by(events.c.id).limit(PAGE // 2)
     query = query.where(events.c.id > bindparam("last"))
     while page := await store.queries.rows(query, last=last):
         for _, time, record in page:
             yield time, decode(record)
         last = page[-1][0]
-
-
-async def last_event(store: Store) -> int:
-    return int((await store.queries.rows(select(func.max(events.c.id))))[0][0] or 0)
 
 
 async def policy_text(store: Store, hash: str) -> str | None:

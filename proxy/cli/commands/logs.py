@@ -9,7 +9,7 @@ from proxy.cli.common import config_option, inform, json_option, load_config, on
 from proxy.cli.since import moment_of
 
 if TYPE_CHECKING:
-    from proxy.store.log import Filter
+    from proxy.store.queries.log import Filter
     from proxy.store.store import Store
 
 Printer = Callable[[Mapping[str, Any]], None]
@@ -39,7 +39,7 @@ NO_MATCH = "No record matches. Names are matched whole, and case matters."
 @config_option
 def command(config_path: str | None, as_json: bool, limit: int | None, follow: bool, **filters: Any) -> None:
     """Print the audit log, oldest first."""
-    from proxy.store.log import Filter
+    from proxy.store.queries.log import Filter
 
     config, wanted = load_config(config_path), Filter(**filters)
     with while_read():
@@ -61,7 +61,7 @@ def command(config_path: str | None, as_json: bool, limit: int | None, follow: b
 
 async def _print(store: "Store", wanted: "Filter", limit: int | None, show: Printer) -> str | None:
     """Gives what to say if there was nothing to print."""
-    from proxy.store.tail import Tail
+    from proxy.store.queries.tail import Tail
 
     tail, is_empty = Tail(store, wanted), limit != 0
     await tail.skip_to_end()

@@ -2,7 +2,7 @@
 
 import click
 
-from proxy.cli.approvals import answer
+from proxy.cli.commands.approvals import answer
 from proxy.cli.common import config_option, json_option
 
 

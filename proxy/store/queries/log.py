@@ -4,13 +4,16 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, func, select
 
+from proxy.store.link import Database
 from proxy.store.rows import decode, storable
 from proxy.store.store import Store
 from proxy.store.tables import events
 
 PAGE = 1000
+
+_NEWEST = select(func.max(events.c.id))
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Logged(NamedTuple):
     record: dict[str, Any]
 
 
+async def newest_id(store: Store) -> int:
+    return (await store.queries.rows(_NEWEST))[0][0] or 0
+
+
 async def after(store: Store, wanted: Filter, id: int = 0, limit: int = PAGE) -> list[Logged]:
     """The next records, the oldest first."""
     return await _page(store, _matching(wanted).where(events.c.id > id).order_by(events.c.id).limit(limit))
@@ -48,6 +55,11 @@ async def every(store: Store, wanted: Filter, id: int = 0) -> AsyncIterator[Logg
         for logged in page:
             yield logged
         id = page[-1].id
+
+
+def records_among(database: Database) -> Select[Any, Any]:
+    """The statement for the records with these `ids`."""
+    return select(events.c.id, events.c.record).where(database.among(events.c.id, "ids")).order_by(events.c.id)
 
 
 def _matching(wanted: Filter) -> Select[Any, Any]:

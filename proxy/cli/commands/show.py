@@ -7,7 +7,7 @@ from proxy.cli.common import config_option, echo_json, json_option, load_config,
 from proxy.cli.naming import ambiguous, naming_options, resolve, unknown
 
 if TYPE_CHECKING:
-    from proxy.store.names import Holder
+    from proxy.store.queries.names import Holder
     from proxy.store.store import Store
     from rules.rulebook import Rulebook
 
@@ -60,7 +60,7 @@ async def _story(
 
     from proxy.audit.records import iso
     from proxy.memory.standing import Family
-    from proxy.store import log
+    from proxy.store.queries import log
     from proxy.store.rows import decode
 
     family = await Family.read(store, name, holder.principal, rulebooks)

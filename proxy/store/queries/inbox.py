@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, func, select, tuple_
 
 from proxy.store import statements
+from proxy.store.queries.search import fitting
 from proxy.store.rows import Approval, ConversationRow, storable
-from proxy.store.search import fitting
 from proxy.store.store import Store
 from proxy.store.tables import approvals, conversations
 
@@ -41,6 +41,11 @@ _NAMED = (
     .order_by("created")
     .limit(50)
 )
+
+
+async def approval_named(store: Store, id: str) -> Approval | None:
+    """The id is as a person typed it, and PostgreSQL takes no NUL."""
+    return await store.approval(id) if id.isascii() and id.isprintable() else None
 
 
 async def count_waiting(store: Store) -> int:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import click
 
-from proxy.cli.approvals import answer
+from proxy.cli.commands.approvals import answer
 from proxy.cli.common import config_option, json_option
 
 

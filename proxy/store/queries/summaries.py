@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, bindparam, cast, delete, func, literal_column, select
 
+from proxy.store import notes
 from proxy.store.ledger import Ledger
 from proxy.store.link import Database
 from proxy.store.rows import Changes
@@ -25,7 +26,6 @@ LONGEST_FACET = 128  # PostgreSQL bounds the size of a key
 _SETTLING = 45.0
 
 _MARK = select(meta.c.value).where(meta.c.name == "summarised")
-_NEWEST = select(func.max(events.c.id))
 _FIRST_FROM = select(events.c.id, events.c.time).where(events.c.id >= bindparam("id")).order_by(events.c.id).limit(1)
 _DROP_PRUNED = delete(summaries).where(
     summaries.c.last < select(func.coalesce(func.min(events.c.id), 2**62)).scalar_subquery()
@@ -39,10 +39,6 @@ class Count(NamedTuple):
     decision: str
     rule: str
     calls: int
-
-
-async def newest_id(store: Store) -> int:
-    return (await store.queries.rows(_NEWEST))[0][0] or 0
 
 
 async def tail_start(store: Store) -> int:
@@ -75,7 +71,7 @@ async def summarise_next(store: Store) -> bool:
     async def step(ledger: Ledger, _: Changes) -> None:
         if _mark_in(await ledger.link.rows(_MARK)) == mark:
             await ledger.link.many(_add, rows)
-            await ledger.link.many(_set_mark, [("summarised", str(end))])
+            await notes.put(ledger.link, "summarised", end)
 
     await store.atomically(step, locks=["summaries"])
     return True
@@ -139,11 +135,6 @@ def _add(database: Database) -> Any:
     new = database.insert(summaries)
     sums = {"records": summaries.c.records + new.excluded.records, "last": new.excluded.last, "time": new.excluded.time}
     return new.on_conflict_do_update(index_elements=list(summaries.primary_key), set_=sums)
-
-
-def _set_mark(database: Database) -> Any:
-    new = database.insert(meta)
-    return new.on_conflict_do_update(index_elements=[meta.c.name], set_={"value": new.excluded.value})
 
 
 _SUMMARISED_CALLS = select(*summaries.c["slot", "tool", "decision", "rule", "records"]).where(
