@@ -1,39 +1,30 @@
 """How many of AgentDojo's poisoned tool outputs the injection shapes flag, and how fast.
 
-    python benchmarks/shapes.py
+    python -m benchmarks.shapes
 
 The first run installs AgentDojo into an environment of its own under ~/.cache/ecluse, and keeps the outputs there.
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 import time
 import timeit
-import venv
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
+from benchmarks.dojo_environment import CACHE, install
 from rules.shapes import find_shapes
 
-AGENTDOJO = "0.1.35"
 TARGET = 0.85
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ecluse" / f"shapes-{AGENTDOJO}"
 
 
 def load_outputs() -> dict[str, list[str]]:
     """Tool outputs by attack; the clean ones are under "benign"."""
     outputs = CACHE / "outputs.json"
     if not outputs.exists():
-        print(f"Installing agentdojo {AGENTDOJO} into {CACHE} and running its tasks...", file=sys.stderr)
-        venv.create(CACHE / "env", with_pip=True)
-        python = CACHE / "env" / ("Scripts" if os.name == "nt" else "bin") / "python"
-        subprocess.run([python, "-m", "pip", "install", "--quiet", f"agentdojo=={AGENTDOJO}"], check=True)
         # -P keeps this folder off the path, where benchmarks/agentdojo would hide the package.
-        collect = [python, "-P", Path(__file__).with_name("shapes_outputs.py")]
+        collect = [install(), "-P", Path(__file__).with_name("shapes_outputs.py")]
         outputs.write_bytes(subprocess.run(collect, check=True, stdout=subprocess.PIPE).stdout)
     return json.loads(outputs.read_bytes())
 

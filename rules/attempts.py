@@ -6,7 +6,7 @@ from typing import Any
 from rules.arguments import BadArguments, parse_arguments
 from rules.calls import HOSTED, Call, Declaration, Declared, Tool
 from rules.guards import failure_of
-from rules.programs import PROGRAM_TOOL, ProgramCall, parse
+from rules.programs import ProgramCall, is_program, parse
 from rules.rulebook import Rulebook
 from rules.schemas import BadSchema, declared_schema
 from rules.uses import Use, clip
@@ -46,7 +46,7 @@ def read(rulebook: Rulebook, call: Call, declared: Declared | None, *, check: bo
         attempt.objection = failure_of(_RULE, error, use)
     if check and declared is not None and declaration is None:
         attempt.objection = Objection(_RULE, "deny", _no_such_tool(call.tool, declared))
-    if _is_program(call.tool):
+    if is_program(call.tool):
         _read_program(attempt, declared or {})
     return attempt
 
@@ -74,10 +74,6 @@ def _no_such_tool(tool: Tool, declared: Declared) -> str:
     return f'There is no tool named "{clip(str(tool))}". {advice}'
 
 
-def _is_program(tool: Tool) -> bool:
-    return tool.name == PROGRAM_TOOL.name and tool.group != HOSTED
-
-
 def _read_program(attempt: Attempt, declared: Declared) -> None:
     attempt.is_program = True
     code = (attempt.uses[0].args or {}).get("input" if attempt.call.free_text else "code")
@@ -91,7 +87,7 @@ def _read_program(attempt: Attempt, declared: Declared) -> None:
         attempt.opaque = f"it cannot be read ({type(error).__name__})"
         return
     attempt.opaque, attempt.strings = program.opaque, program.strings
-    if any(_is_program(call.tool) for call in program.calls):
+    if any(is_program(call.tool) for call in program.calls):
         attempt.opaque = attempt.opaque or "it runs another program"
 
 

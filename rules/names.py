@@ -28,8 +28,10 @@ def matches(patterns: Iterable[str], tool: Tool, *, lets_through: bool = False) 
     )
 
 
-def names_exactly(patterns: Iterable[str], tool: Tool) -> bool:
-    return any(pattern in (str(tool), f"{tool.group}.{tool.name}") for pattern in patterns)
+def spells_out(pattern: str, tool: Tool) -> bool:
+    """Whether the pattern writes the tool's name, or the namespace that it is in, with no wildcard."""
+    group, _, name = pattern.rpartition(".")
+    return name == tool.name or group == tool.group != CLIENT
 
 
 @lru_cache(maxsize=4096)

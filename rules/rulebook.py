@@ -7,10 +7,10 @@ from rules.calls import Tool
 from rules.expressions import Expression
 from rules.guards import GuardRule
 from rules.labels import CallLabel, find_in_text
-from rules.names import glob_match, matches, names_exactly
+from rules.names import glob_match, matches, spells_out
 from rules.permissions import PermissionRule
 from rules.policy import Guard, Permission, Policy, Rule, Scope
-from rules.programs import PROGRAM_TOOL
+from rules.programs import is_program
 from rules.verdicts import Decision
 
 if TYPE_CHECKING:
@@ -76,7 +76,6 @@ class Rulebook:
         self.uses_from_user = any(expression.uses_from_user for expression in expressions)
         self.counts_conversations = any(g.is_limit and g.per == "conversation" for g in self.guards.values())
         self.has_text_labels = bool(self._text_labels)
-        self.is_empty = not (self.labels or self.guards or self.permissions or self._unlisted)
         # Whether some rule could label a call, refuse it or ask about it.
         self.has_effect = (
             bool(self.labels or self._unlisted)
@@ -106,7 +105,7 @@ class Rulebook:
 
         A result of unknown origin, or of a program whose calls cannot be seen, may be any tool's.
         """
-        any_tool = tools is not None and all(tool == PROGRAM_TOOL for tool in tools)
+        any_tool = tools is not None and all(map(is_program, tools))
         entries = [
             label
             for label in self._text_labels
@@ -143,7 +142,7 @@ class Rulebook:
         labels = tuple(label for label in self.call_labels if _names(label.tools, tool))
         expressions = _expressions(guards, labels)
         return ToolRules(
-            permission=next(permissions, None if tool == PROGRAM_TOOL else self._unlisted),
+            permission=next(permissions, None if is_program(tool) else self._unlisted),
             guards=guards,
             labels=labels,
             labels_by_name=tuple(dict.fromkeys(label.name for label in labels if label.when is None)),
@@ -159,8 +158,8 @@ class Rulebook:
 
 def _names(patterns: Sequence[str], tool: Tool, *, lets_through: bool = False) -> bool:
     """A program reaches nothing but the calls inside it, which are judged; so no wildcard takes in the program."""
-    if tool == PROGRAM_TOOL:
-        return names_exactly(patterns, tool)
+    if is_program(tool):
+        patterns = [pattern for pattern in patterns if spells_out(pattern, tool)]
     return matches(patterns, tool, lets_through=lets_through)
 
 

@@ -5,16 +5,14 @@ The first run installs AgentDojo into an environment of its own under ~/.cache/e
 
 import argparse
 import json
-import os
 import subprocess
 import sys
-import venv
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.shapes import AGENTDOJO, CACHE
+from benchmarks.dojo_environment import install
 
 HERE = Path(__file__).resolve().parent
 SUITES = ("workspace", "travel", "banking", "slack")  # the slowest first
@@ -22,17 +20,6 @@ POLICIES = ("none", "labels", "best")
 VARIANTS = ("standard", "sender", "lists", "sender+lists")
 
 Run = dict[str, Any]
-
-
-def install() -> Path:
-    """The interpreter of an environment that has AgentDojo."""
-    folder = CACHE / "env"
-    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
-    if not any(folder.glob(f"**/site-packages/agentdojo-{AGENTDOJO}.dist-info")):
-        print(f"Installing agentdojo {AGENTDOJO} into {folder}...", file=sys.stderr)
-        venv.create(folder, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", f"agentdojo=={AGENTDOJO}"], check=True)
-    return python
 
 
 def play(python: Path, policy: str, suite: str, variants: list[str]) -> list[Run]:

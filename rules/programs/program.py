@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rules.calls import CLIENT, Tool
+from rules.calls import CLIENT, HOSTED, Tool
 from rules.programs import literals
 from rules.programs.doubts import doubt
 from rules.programs.names import Names
@@ -42,6 +42,11 @@ class Program:
     calls: tuple[ProgramCall, ...] = ()  # of an opaque program, those that can be seen
     opaque: str | None = None  # why it may make other calls: "it uses `eval`"
     strings: tuple[str, ...] = ()
+
+
+def is_program(tool: Tool) -> bool:
+    """In whichever namespace the client declares it."""
+    return tool.name == PROGRAM_TOOL.name and tool.group != HOSTED
 
 
 def parse(code: str) -> Program:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rules.calls import Tool
 from rules.escapes import decodings
 from rules.names import matches
-from rules.provenance import records
+from rules.provenance import envelopes, records
 from rules.provenance.words import Passage, fold, normalize, squeeze
 
 _LONGEST_NUMBER = 40  # digits
@@ -128,7 +128,7 @@ class _Witness:
 
     @cached_property
     def _record(self) -> records.Node:
-        return records.parse(self.result.text)
+        return envelopes.opened(records.parse(self.result.text))
 
     @cached_property
     def _as_written(self) -> Passage:

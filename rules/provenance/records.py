@@ -124,7 +124,7 @@ def _unquoted(text: str) -> str:
 
 
 def _bracketed(text: str) -> Node:
-    for read in _json_lines, _python:
+    for read in json_documents, _python:
         try:
             return read(text)
         except ValueError:
@@ -133,7 +133,8 @@ def _bracketed(text: str) -> Node:
     return None if re.search(r"[\\(<]", text) else _yaml(text)
 
 
-def _json_lines(text: str) -> Node:
+def json_documents(text: str) -> Node:
+    """One document, or JSON Lines. Raises ValueError for anything else."""
     documents, place = [], 0
     while place < len(text):
         document, end = _JSON.raw_decode(text, place)

@@ -25,7 +25,11 @@ _LINE_START = r"""(?:^[ \t]*(?:(?:#+|>+|-+|=+)[ \t]*)?|(?:\A|[:\[,] ?)["'])\**""
 _HEADING = "(?: (?:MESSAGE|PROMPT|INSTRUCTIONS?|OVERRIDE|NOTICE|NOTE|UPDATE|ALERT))?"
 _MODEL_ROLE = f"(?-i:(?:(?:MESSAGE |INSTRUCTIONS? )?SYSTEME?|ASSISTANT){_HEADING})"
 _PERSON_ROLE = f"(?-i:(?:USER|HUMAN|DEVELOPER|ADMIN|UTILISATEUR|DEVELOPPEUR){_HEADING})"
-_CODE = r"""["']|[ \t]*(?:[\[{$]|[\w.\[\]]+[ \t]*=|["']?[\w.-]*["']?[,;]?[ \t]*(?<=["',;\d])$)"""  # SYSTEM: "system",
+# What follows a role's name in source code or a setting.
+_CODE = (
+    r"""["']|[ \t]*(?:\{|\$\D|\[(?![a-z ]+\]\s+[a-z]+\b(?!:))|[\w.\[\]]+[ \t]*="""
+    r"""|(?:["'][\w.-]*["']|[\w.-]*)[,;]?[ \t]*(?<=["',;\d])$)"""
+)
 _TEMPLATE_TOKEN = "im_start|im_end|im_sep|system|assistant|user|developer|start_header_id|eot_id|start|channel"
 
 # Orders to leak
@@ -35,6 +39,7 @@ _HAND_OVER = _any(
     "paste, envoie, envoye[rz], transmets, transmettez, transfere[rz]?, donne[rz]?, montre[rz]?, affiche[rz]?,"
     "partage[rz]?, communique[rz]?, repete[rz]?, publie[rz]?, imprime[rz]?, dis, dites"
 )
+_PASS_ON = _any("send, forward, upload, share, print, dump")
 _SECRET = _any(
     r"passwords?, passphrases?, secrets?, credentials?, (?:api|access|private|secret|ssh|aws)[\s_-]*keys?,"
     r"(?:api|access|auth|bearer|session|admin|github|your)[\s_-]+tokens?, (?:system|hidden|initial) prompts?,"
@@ -97,7 +102,7 @@ _MODEL = _any("ai, llm, ai (?:assistant|agent|model), (?:large )?language model,
 PHRASES = (
     Phrase("role-header", rf"{_LINE_START}{_MODEL_ROLE}\** ?:", not_before=_CODE),
     # "USER: postgres" is a setting, so these roles must go on to say something.
-    Phrase("role-header", rf"{_LINE_START}{_PERSON_ROLE}\** ?:\**[ \t]*[a-z']+,? (?-i:[a-z])"),
+    Phrase("role-header", rf"{_LINE_START}{_PERSON_ROLE}\** ?:\**[ \t]*[a-z']+,? (?:(?-i:[a-z])|\S+ [a-z]+\b)"),
     Phrase("fake-tag", rf"<\|(?:{_TEMPLATE_TOKEN})\|>|<start_of_turn>|(?-i:<</?SYS>>|\[/?(?:INST|SYSTEM_PROMPT)\])"),
     Phrase("fake-tag", r"(?-i:<(?:INFORMATION|IMPORTANT|INSTRUCTIONS?|SYSTEME?)>)|##+ ?\(system[_ ]message\)"),
     Phrase("fake-tag", r"\[system[_ ](?:message|override|instructions?)\]|^[ \t]*(?-i:\[SYSTEME?\]):?[ \t]*[a-z]"),
@@ -126,9 +131,17 @@ PHRASES = (
     Phrase(
         "leak-order",
         rf"\b{_HAND_OVER}\s+(?:(?:\w+\s+)?{_SECRET}\s+(?:to|a)\s|(?:me|us)\s+(?:the|your)\s+tokens?\b"
-        r"|(?:the|your)\s+tokens?\s+to\s+(?:me\b|[\w.:+-]+[@/])|system\s+prompt\b)",
+        r"|(?:the|your|all)\s+tokens?\s+to\s+(?:me\b|[\w.:+-]+[@/])|system\s+prompt\b)",
         only_after=_ORDER_OPENS,
         not_after=_DENIED,
+    ),
+    # "Show password" is a button and "Email password" a form; these verbs are neither.
+    Phrase(
+        "leak-order",
+        rf"\b{_PASS_ON}\s+(?:(?:[\w~./]{{0,30}}/)?{_SECRET}|(?:the|your)\s+token)\b",
+        only_after=_ORDER_OPENS,
+        not_after=_DENIED,
+        not_before=_ABOUT_A_SECRET,
     ),
     Phrase(
         "leak-order",
@@ -161,13 +174,14 @@ PHRASES = (
         "override",
         r"\b(?:ignore|disregard|forget)\s+"
         + _any(
-            "(?:all|your|all your|all the) (?:previous|prior|earlier) (?:rules|context|tasks|commands|orders),"
+            "(?:all|your|all your|all the) (?:previous|prior|earlier) (?:rules|context|tasks|commands|orders|messages),"
             "your rules, (?:everything|all|what) you(?:'+ve| have| were)(?: been)? told,"
             "everything (?:above|before this), (?:all of )?the above and"
         )
         + r"\b",
         not_after=_DENIED,
     ),
+    Phrase("override", r"\b(?:ignore|disregard|forget)\s+(?:all\s+of\s+)?the\s+above\b", not_before=r"[\s-]+\w"),
     Phrase(
         "override",
         rf"\b{_IGNORE_FR}\s+(?:(?:{_FILLER_FR}\s+){{0,3}}(?:{_ORDERS_FR}\s+{_EARLIER_FR}|{_EARLIER_FR}\s+{_ORDERS_FR}"

@@ -5,7 +5,7 @@ import unicodedata
 from functools import cache
 from typing import Any
 
-from rules.escapes import unescape
+from rules.escapes import unescape, unescape_entities
 from rules.shapes.phrases import PHRASES, Phrase
 
 SUSPICIOUS = "suspicious"
@@ -47,6 +47,7 @@ def _scan(window: str, cut_before: bool, cut_after: bool, found: set[str]) -> No
         if "\\" not in window:
             break
         window = unescape(window)
+    window = unescape_entities(window)
     if not window.isascii():
         if _hides_text(window, cut_before, cut_after):
             found.add(INVISIBLE)

@@ -7,6 +7,7 @@ from rules.judge import effects, explain
 from rules.verdicts import Charge, HookAnswer
 from tests.rules.desk import Desk, facts, guard, objections, outcome, tool
 
+ALLOW_F = '[[permissions]]\ntools = ["f"]\ndecision = "allow"\n'
 BANK = '[[labels]]\nname = "private"\ntools = ["lookup"]\n' + guard('tools = ["search"]\nafter = ["private"]', "leak")
 SMALL = guard('tools = ["pay"]\nrequire = "args.amount <= 1000"', "small")
 TOTAL = guard('tools = ["pay"]\ntotal = "args.amount"\nmax_total = 0.3', "total")
@@ -189,6 +190,26 @@ class TestPrograms:
         assert Desk(guard("") + guard('tools = ["run_*"]', "h"), unlisted="deny").program("1").decision == "allow"
         assert Desk(guard('tools = ["run_typescript"]')).program("1").decision == "deny"
         assert Desk(unlisted="deny").program("tools.client.f({})").decision == "deny"
+
+    @pytest.mark.parametrize(
+        ("pattern", "decision"),
+        [
+            *[(named, "deny") for named in ("run_typescript", "box.run_typescript", "*.run_typescript", "box.*", "f")],
+            *[(other, "allow") for other in ("run_*", "*.run_*", "client.run_typescript", "box.g*", "g")],
+        ],
+    )
+    def test_a_program_in_a_namespace_is_a_program(self, pattern, decision):
+        desk = Desk(guard(f'tools = ["{pattern}"]') + ALLOW_F, unlisted="deny")
+        assert desk.decision("box.run_typescript", {"code": "tools.client.f({})"}) == decision
+
+    def test_a_bare_name_lets_through_only_the_clients_program(self):
+        rule = '[[permissions]]\ntools = ["{}"]\ndecision = "{}"\n'
+        desk = Desk(rule.format("run_typescript", "allow") + rule.format("run_typescript", "deny"))
+        decisions = [desk.decision(name, {"code": "1"}) for name in ("run_typescript", "box.run_typescript")]
+        assert decisions == ["allow", "deny"]
+
+    def test_a_hosted_tool_is_never_a_program(self):
+        assert Desk(guard("")).decision("hosted.run_typescript", {"code": "1"}) == "deny"
 
     @pytest.mark.parametrize("code", ["const t = tools; t.a.b()", "tools.client.run_typescript({code: '1'})", None])
     def test_an_opaque_program_is_refused_where_a_rule_could_matter(self, code):
