@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import takewhile
 from time import time as clock
 from typing import Any
@@ -17,7 +18,12 @@ SHORTEST_QUOTE, QUOTE_START, MOST_QUOTED = 4, 16, 256
 
 
 def iso(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    return f"{_second(int(time))}.{int(time % 1 * 1000):03}Z"
+
+
+@lru_cache(maxsize=4)
+def _second(time: int) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat()[:-6]
 
 
 @dataclass(slots=True)

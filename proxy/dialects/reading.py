@@ -6,7 +6,7 @@ from typing import Any
 from proxy.dialects import jsonio
 from proxy.dialects.neutral import BadReply, BadRequest, Bounds, Json, Ruling
 
-_LONG_BODY = 4096  # below this, counting brackets is the quicker way to rule out deep nesting
+_LONG_BODY = 12_000  # below this, counting brackets is the quicker way to rule out deep nesting
 
 
 def request_object(raw: bytes, bounds: Bounds) -> Json:

@@ -17,6 +17,10 @@ class ClientGone(Exception):
     pass
 
 
+class _Stream(web.StreamResponse):
+    _send_headers_immediately = False  # there is always a first frame to send with them
+
+
 class ClientReply:
     def __init__(self, request: web.BaseRequest, exchange: Exchange, own_headers: Callable[[], dict[str, str]]) -> None:
         self._request, self._exchange, self._own_headers = request, exchange, own_headers
@@ -41,7 +45,7 @@ class ClientReply:
         self._was_quiet = False
         try:
             if self._stream is None:
-                self._stream = web.StreamResponse(headers=self._final_headers())
+                self._stream = _Stream(headers=self._final_headers())
                 await self._stream.prepare(self._request)
             await self._stream.write(data)
         except ConnectionError:

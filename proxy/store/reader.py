@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from proxy.store.errors import StoreError
 from proxy.store.link import Link, Statement
+from proxy.store.lull import lull
 
 MOST_WAITING = 10_000
+GATHERING = 0.005
 MOST_KEYS = 4096  # a large look-up takes turns with the small ones
 
 
@@ -53,6 +55,7 @@ class Reader:
     async def _work(self) -> None:
         try:
             while self._waiting:
+                await lull(GATHERING)
                 group = self._next_group()
                 try:
                     await self._answer(group)

@@ -15,6 +15,7 @@ from proxy.store import schema
 from proxy.store.errors import StoreError
 from proxy.store.ledger import Ledger
 from proxy.store.link import Link
+from proxy.store.lull import lull
 from proxy.store.rows import Changes, Event
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ Listener = Callable[[list[Event], float], None]
 
 MOST_WAITING = 10_000
 MOST_IN_A_GROUP = 128
+GATHERING = 0.01
 
 
 class _Job(NamedTuple):
@@ -71,6 +73,7 @@ class Writer:
     async def _work(self) -> None:
         try:
             while self._waiting:
+                await lull(GATHERING)
                 await self._commit_group()
         finally:
             self._task = None
