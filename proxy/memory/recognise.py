@@ -22,7 +22,7 @@ class Visit(NamedTuple):
 
 @dataclass(slots=True)
 class Recognition:
-    conversation: Conversation
+    conversation: Conversation = field(init=False)
     by_id: bool = False
     claim: int | None = None  # known by its history alone: ours only while its head is still this
     followed: Mark | None = None  # of the reply that the request continues on the provider's side
@@ -38,10 +38,10 @@ async def recognise(
     memory: Memory, caller: Caller, request: Request, history: History, now: float, *, strict: bool
 ) -> Recognition:
     """With `strict`, a request that leans on a reply which the proxy never saw is refused."""
-    found = Recognition(Conversation.begin(caller.agent, caller.principal, now, caller.conversation))
-    stated = await _stated_ids(memory, request, found, strict=strict)
+    found = Recognition()
+    stated = await _stated_ids(memory, request, found, strict=strict) if request.follows or request.references else []
     if caller.conversation:
-        named = found.conversation
+        named = Conversation.begin(caller.agent, caller.principal, now, caller.conversation)
         family = await memory.conversations([named.key])
         named.has_siblings = bool(family)
         found.conversation = family.get(named.key, named)
@@ -52,18 +52,15 @@ async def recognise(
     newest = next(ids, None)
     own = None if newest is None else await _owner(memory, caller, newest, found)
     own = own or await _first_own(memory, caller, list(ids), found)
-    if own:
-        found.conversation, found.by_id = own, True
-    else:
-        await _by_history(memory, caller, history, found)
+    found.by_id = own is not None
+    own = own or await _by_history(memory, caller, history, found)
+    found.conversation = own or Conversation.begin(caller.agent, caller.principal, now)
     return found
 
 
 async def _stated_ids(memory: Memory, request: Request, found: Recognition, *, strict: bool) -> list[int]:
     """The ids by which the request names content that the provider keeps; that of the followed reply first."""
     tokens = [*([request.follows] if request.follows else []), *reversed(request.references)]
-    if not tokens:
-        return []
     keys = [memory.keys.number("ref", token) for token in tokens]
     found.marks |= await memory.store.marks(set(keys))
     for token, key in zip(tokens, keys, strict=True):
@@ -93,7 +90,7 @@ async def _first_own(memory: Memory, caller: Caller, keys: list[int], found: Rec
     return next(iter(_owned(caller, (conversations.get(key) for key in named))), None)
 
 
-async def _by_history(memory: Memory, caller: Caller, history: History, found: Recognition) -> None:
+async def _by_history(memory: Memory, caller: Caller, history: History, found: Recognition) -> Conversation | None:
     reply, messages = history.last_reply(), history.messages
     ends_on = None if reply is None else point_key(memory, caller, history.prefix(reply, messages[reply]))
     # A request that was cut short, while it waited for an approval say, left its own history as the head.
@@ -105,10 +102,11 @@ async def _by_history(memory: Memory, caller: Caller, history: History, found: R
         visitors = _owned(caller, (conversations.get(key) for key, *_ in visits.get(point or 0, ())))
         waiting = [visitor for visitor in visitors if visitor.head == point]
         if len(waiting) == 1 and waiting[0].key not in memory.in_flight:
-            found.conversation, found.claim = waiting[0], point
-            return
+            found.claim = point
+            return waiting[0]
     earlier = visits.get(ends_on or 0, ())
     found.forked_from = [Visit(conversations[key], *rest) for key, *rest in earlier if key in conversations]
+    return None
 
 
 def _owned(caller: Caller, conversations: Iterable[Conversation | None]) -> list[Conversation]:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 
 MOST_WAITING = 4 << 20  # characters; past this, lines are dropped and counted
-GATHER = 0.02  # seconds: under load, many lines share one write
+GATHER = 0.1  # seconds: under load, many lines share one write
 LAST_WORDS = 1.0
 
 

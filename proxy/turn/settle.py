@@ -34,16 +34,14 @@ class Settlement:
         self._cases: list[Case] = []
         self._keys: dict[str, int | None] = {}  # of the ids that the client would get
         self._if_all_pass: tuple[list[list[Ruling]], Outcome]
-
-    @property
-    def rulings(self) -> list[list[Ruling]]:
-        return [[case.ruling for case in choice] for choice in self._choices]
+        self.rulings: list[list[Ruling]] = []
 
     async def settle(self, *, may_ask_again: bool) -> Next:
         """Returns once the rulings are on record."""
         court, thread = self._court, self._thread
         size = await self._read_calls()
         attempts = [case.attempt for case in self._cases]
+        self.rulings = self._rule()
         self._if_all_pass = self.rulings, self._exchange.outcome(self.rulings)
         await self._handouts.prepare([echo.message.text for echo in self._if_all_pass[1].echoes], attempts)
         limits = {guard.name: guard for attempt in attempts for guard in court.rulebook.needs(attempt).limits}
@@ -137,11 +135,14 @@ class Settlement:
             return judge_in_order(court.rulebook, self._cases, facts, desk.refusal_of)
         return unanswered
 
+    def _rule(self) -> list[list[Ruling]]:
+        return [[case.ruling for case in choice] for choice in self._choices]
+
     def _refusal_by_rules(self, case: Case) -> str | None:
         return case.verdict.reason if self._court.enforcing and case.verdict.decision != "allow" else None
 
     def _record(self, entry: Entry, *, may_ask_again: bool) -> Next:
-        cases, court = self._cases, self._court
+        cases, court, self.rulings = self._cases, self._court, self._rule()
         entry.changes.tools += self._services.catalogue.news(self._thread.caller.agent, self._exchange.request)
         is_held = self._desk.record(entry, cases)
         if is_held:

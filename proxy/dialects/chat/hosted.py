@@ -19,6 +19,9 @@ from proxy.dialects.neutral import Hosted, Json
 
 Remover = Callable[[Json], object]
 
+_SWITCHES = ("web_search_options", "search_parameters", "enable_search")  # OpenAI, xAI, Qwen
+_FIELDS = frozenset({*_SWITCHES, "plugins", "models", "compound_custom"})  # all that can offer one, but `tools`
+
 
 class Offer(NamedTuple):
     hosted: Hosted
@@ -26,7 +29,13 @@ class Offer(NamedTuple):
 
 
 def find_offers(body: Json) -> list[Offer]:
+    if body.keys().isdisjoint(_FIELDS) and not _runs_tools(body.get("model") or ""):
+        return [*_in_tools(body)]
     return [*_in_tools(body), *_in_switches(body), *_in_models(body), *_in_compound(body)]
+
+
+def _runs_tools(model: str) -> bool:
+    return bool(SEARCH_MODEL.search(model) or ONLINE_SUFFIX.search(model) or COMPOUND_MODEL.search(model))
 
 
 def _offer(kind: str, settings: Any, remove: Remover | None) -> Offer:
@@ -80,7 +89,7 @@ def _names(choice: Any, tool: Json) -> bool:
 
 
 def _in_switches(body: Json) -> Iterator[Offer]:
-    for key in "web_search_options", "search_parameters", "enable_search":  # OpenAI, xAI, Qwen
+    for key in _SWITCHES:
         value = body.get(key)
         if value is not None and value is not False and not (isinstance(value, dict) and value.get("mode") == "off"):
             yield _offer("web_search", value, partial(_remove_key, key))
