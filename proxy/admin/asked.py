@@ -2,19 +2,18 @@
 
 import difflib
 import json
-import time
 from collections.abc import Collection
 from dataclasses import fields
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 
 from aiohttp import web
 
 from proxy.admin.access import Refusal
 from proxy.audit.records import KINDS
+from proxy.config.moments import moment_of
 from proxy.store.queries.log import Filter
 from proxy.turn.approvals.answers import LONGEST_NOTE
-from rules.policy import parse_duration
 
 FILTERS = tuple(field.name for field in fields(Filter))
 DECISIONS = ("allow", "ask", "deny")
@@ -36,21 +35,25 @@ def filter_of(given: dict[str, str]) -> Filter:
         if name in values:
             choice(values, name, valid)
     if "since" in values:
-        values["since"] = _moment(values["since"])
+        try:
+            values["since"] = moment_of(values["since"], UTC)
+        except ValueError as error:
+            raise Refusal(400, f'"since" {error}.') from None
     return Filter(**values)
 
 
-def number(given: dict[str, str], name: str, least: int = 0, most: int = HIGHEST_ID) -> int | None:
+def number(given: dict[str, str], name: str, least: int = 0) -> int | None:
     text = given.get(name)
     if text is None:
         return None
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and least <= int(text) <= most):
-        raise Refusal(400, f'"{name}" must be a whole number from {least} to {most}.')
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and least <= int(text) <= HIGHEST_ID):
+        raise Refusal(400, f'"{name}" must be a whole number of at least {least}.')
     return int(text)
 
 
 def limit_of(given: dict[str, str]) -> int:
-    return number(given, "limit", 1, LONGEST_PAGE) or 100
+    """Whoever asks for more than a page holds gets a page, and the address of the next."""
+    return min(number(given, "limit", 1) or 100, LONGEST_PAGE)
 
 
 def choice(given: dict[str, Any], name: str, valid: Collection[str], default: str | None = None) -> Any:
@@ -89,17 +92,3 @@ def _refuse_unknown(names: Collection[str], known: Collection[str], what: str) -
         if name not in known:
             hint = "".join(f' Did you mean "{close}"?' for close in difflib.get_close_matches(name[:64], known, n=1))
             raise Refusal(400, f"Unknown {what} {json.dumps(name[:64])}.{hint} Known: {', '.join(known) or 'none'}.")
-
-
-def _moment(text: str) -> float:
-    try:
-        return time.time() - parse_duration(text)
-    except ValueError:
-        pass
-    try:
-        moment = datetime.fromisoformat(text)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    except (ValueError, OverflowError):
-        raise Refusal(
-            400, '"since" must be a duration, such as "15m", or a time, such as "2030-01-31T09:00Z".'
-        ) from None

@@ -23,8 +23,19 @@ config_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
+def _moment(typed: str) -> float:
+    from proxy.config.moments import moment_of
+
+    return moment_of(typed)
+
+
+since_option = click.option(
+    "--since", type=_moment, metavar="WHEN", help='A duration ("15m", "2d"), a date, or a time ("2026-03-01 14:30").'
+)
+
+
 def fail(message: str, status: int = FAILED) -> NoReturn:
-    click.echo(message, err=True)
+    inform(message)
     sys.exit(status)
 
 

@@ -1,17 +1,46 @@
-"""A conversation's story in words, for `show`. Unlike a line of the log, it cuts nothing short."""
+"""A conversation's story, as parts and in words, for `show`. Unlike a line of the log, it cuts nothing short."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 
 from rich.text import Text
 
 from proxy.audit.causes import tell
+from proxy.audit.records import iso
 from proxy.cli.lines import Record, arguments_of, columns_of, local_time
 from proxy.cli.terminal import STYLES, console, foreign
+from proxy.memory.standing import Family
+from proxy.store.queries import log
+from proxy.store.queries.names import Holder
+from proxy.store.rows import decode
+from proxy.store.store import Store
+from rules.rulebook import Rulebook
 
 INDENT = " " * 22  # under what happened, past the time and the outcome
 MOST_KEPT_BACK = 512
+
+
+async def story_of(
+    store: Store, name: str, holder: Holder, rulebooks: Mapping[str, Rulebook], *, wire: bool
+) -> AsyncIterator[Record]:
+    """How the conversation stands, then its records, then its hidden rounds."""
+    family = await Family.read(store, name, holder.principal, rulebooks)
+    state = family.members.get(holder.agent)  # none once retention has left only its log
+    whose = {"agent": holder.agent, "conversation": name, "principal": holder.principal}
+    yield {
+        "kind": "conversation",
+        **whose,
+        "began": iso(state.created) if state else None,
+        "labels": family.causes(holder.agent, time.time()) if state else {},
+    }
+    async for logged in log.every(store, log.Filter(agent=holder.agent, conversation=name)):
+        if logged.record["principal"] == holder.principal:
+            yield logged.record
+    for row in reversed(await store.echoes(state.key)) if state and wire else ():
+        if hidden := decode(row.data)["hidden"]:
+            yield {"time": iso(row.time), "kind": "hidden_round", **whose, "hidden": hidden}
 
 
 class Narrator:
@@ -32,7 +61,7 @@ class Narrator:
 
     def _record(self, record: Record) -> Iterator[Text]:
         when, word, _, what, why = columns_of(record)
-        day, time = when.split()
+        day, clock = when.split()
         if day != self._day:
             self._day = day
             yield Text(f"\n{day}", "bold")
@@ -44,7 +73,7 @@ class Narrator:
         elif record["kind"] == "label":
             details = tell(record["cause"])
             self._told[record["label"]] = record["cause"]
-        yield Text.assemble((f"  {time}  ", "dim"), (f"{word:8}", STYLES.get(word, "")), "  ", foreign(what))
+        yield Text.assemble((f"  {clock}  ", "dim"), (f"{word:8}", STYLES.get(word, "")), "  ", foreign(what))
         for detail in details:
             yield Text(INDENT) + foreign(detail, "dim")
 

@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from proxy.config.load import decode
+from proxy.config.files import decode
 from proxy.config.masking import mask_words
 from proxy.config.settings import MIB
 

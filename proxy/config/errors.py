@@ -40,7 +40,7 @@ class Source(NamedTuple):
         number = self.line_at(offset)
         start = self.text.rfind("\n", 0, offset) + 1
         line, column = _excerpt(self.text[start:].partition("\n")[0], offset - start)
-        lines = [f"{_shown(self.path)}:{number}: {_safe(message)}"]
+        lines = [f"{shown(self.path)}:{number}: {_safe(message)}"]
         if line.strip():
             lines.append(f"  {number} | {line}")
             if caret:
@@ -68,8 +68,9 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _shown(path: Path) -> Path:
+def shown(path: Path) -> str:
+    """As short as it can be from the current folder, without going up."""
     try:
-        return path.relative_to(Path.cwd())
+        return str(path.absolute().relative_to(Path.cwd()))
     except (ValueError, OSError):
-        return path
+        return str(path)

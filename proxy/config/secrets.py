@@ -37,6 +37,10 @@ def read_secrets(config: Config, environ: Mapping[str, str]) -> Secrets:
     return Secrets({variable: value for variable, value in values.items() if value})
 
 
+def secret_variables(settings: Settings) -> set[str]:
+    return {variable for variable in (settings.server.database_env, *dict(_variables(settings)).values()) if variable}
+
+
 def _variables(settings: Settings) -> Iterator[tuple[SettingPath, str | None]]:
     yield _ADMIN_TOKEN, settings.server.admin_token_env
     for name, operator in settings.operators.items():

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 MIB = 1024 * 1024
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+ADMIN_TOKEN = "ECLUSE_ADMIN_TOKEN"
 REDACTION_POLICIES = ("secrets", "personal", "arguments")
 
 _FUNCTION = re.compile(r"[\w./-]+:[^\W\d]\w*")
@@ -128,7 +129,7 @@ Right = Literal["read", "approve", "manage"]
 class Server(Setting):
     listen: Listener = Address("127.0.0.1", 8484)
     admin: OptionalListener = Address("127.0.0.1", 8485)
-    admin_token_env: Variable = "ECLUSE_ADMIN_TOKEN"
+    admin_token_env: Variable = ADMIN_TOKEN
     admin_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
     database: Annotated[str, AfterValidator(_database)] = "ecluse.db"
     database_env: Variable | None = None

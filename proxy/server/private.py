@@ -1,6 +1,7 @@
 """A server for one command, on which /v1 is the agent that the command was given."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Mapping
 
 from aiohttp import web
@@ -10,19 +11,20 @@ from proxy.config.load import Config
 from proxy.gateway.gateway import HEALTH_PATHS
 from proxy.server.server import Server, running
 
+_VERSION_TOO_MANY = re.compile(r"^/v1(?=/v1/|/openai/|/healthz|/readyz)")
+
 
 @contextlib.asynccontextmanager
 async def running_as(agent: str, config: Config, environ: Mapping[str, str]) -> AsyncIterator[tuple[Server, str]]:
     """The server and its URL. The URL has no path, because Mistral's agents would discard it."""
     async with running(config, environ) as server:
-        if agent == "default":
-            yield server, server.url
-            return
 
         async def as_agent(request: web.BaseRequest) -> web.StreamResponse:
-            if not request.path.startswith(("/agents/", *HEALTH_PATHS)):
-                request = request.clone(rel_url=URL(f"/agents/{agent}{request.raw_path}", encoded=True))
-            return await server.gateway.handle(request)
+            # {url} ends in /v1, and Mistral's and Anthropic's clients add their own.
+            path = _VERSION_TOO_MANY.sub("", request.raw_path)
+            if not path.startswith(("/agents/", *HEALTH_PATHS)):
+                path = f"/agents/{agent}{path}"
+            return await server.gateway.handle(request.clone(rel_url=URL(path, encoded=True)))
 
         front = server.gateway.http_server()
         front.request_handler = as_agent

@@ -15,7 +15,7 @@ from proxy.config.secrets import read_secrets
 from proxy.gateway.gateway import SILENT, Gateway
 from proxy.gateway.upstream import Upstream
 from proxy.gateway.visit import Visit
-from proxy.server.listeners import BACKLOG, ListenError, Listeners, tls_context
+from proxy.server.listeners import BACKLOG, Listeners, tls_context
 from proxy.server.news import News
 from proxy.server.process import in_background
 from proxy.server.upkeep import keep_up
@@ -25,8 +25,6 @@ from proxy.turn.approvals.tending import tend
 from proxy.turn.outbound import Outbound
 from proxy.turn.services import Services
 from proxy.turn.setup import Setup
-
-__all__ = ["ListenError", "Server", "running"]
 
 READY_WAIT = 2.0
 LAST_WRITES = 0.5  # seconds, after draining, for the last bytes to leave
@@ -131,9 +129,8 @@ async def running(
 
     Workers are given the `listeners` and the token that they share. `attach` runs before the first request.
     """
-    settings = config.settings.server
     async with contextlib.AsyncExitStack() as stack:
-        outbound = Outbound(config.resolve(settings.upstream_ca) if settings.upstream_ca else None)
+        outbound = Outbound(config.authority)
         stack.push_async_callback(outbound.close)
         setup = Setup(config, read_secrets(config, environ), outbound)
         listeners = listeners or Listeners.open(config)

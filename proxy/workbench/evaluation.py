@@ -25,10 +25,9 @@ from rules.facts import Facts, Usage
 from rules.judge import effects, explain, judge
 from rules.provenance import Evidence, Result
 from rules.rulebook import Rulebook
-from rules.shapes import find_shapes
+from rules.shapes import SUSPICIOUS, find_shapes
 from rules.verdicts import HookAnswer, HookQuestion, Verdict
 
-SUSPICIOUS = "suspicious"
 _STYLES = {"allow": "green", "passed": "green", "deny": "red", "failed": "red", "ask": "yellow", "set": "cyan"}
 
 
@@ -94,8 +93,7 @@ async def evaluate(config: Config, question: Question) -> Evaluation:
     """Hooks are asked and data is read as the proxy would; nothing is recorded. Raises ConfigError."""
     agent = agent_named(config.settings, question.agent)
     known = ((await traffic_if_readable(config))[0] or {}).get(agent, {})
-    authority = config.settings.server.upstream_ca
-    outbound = Outbound(config.resolve(authority) if authority else None)
+    outbound = Outbound(config.authority)
     try:
         setup = Setup(config, Secrets({name: value.strip() for name, value in os.environ.items()}), outbound)
         rulebook, tool = setup.rulebooks[agent], tool_named(question.tool, known)

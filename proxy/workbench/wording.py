@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from proxy.config.errors import ConfigError
+from proxy.config.errors import ConfigError, shown
 from proxy.config.settings import Settings
 
 
@@ -34,24 +34,14 @@ def outcome_of(decision: str, enforced: bool) -> str:
     return decision if enforced or decision == "allow" else f"{decision} (observed)"
 
 
-def shown(path: Path) -> str:
-    """As short as it can be from the current folder, without going up."""
-    path = path.absolute()
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
 def config_flag(path: Path) -> str:
     return f"--config {shlex.quote(shown(path))}"
 
 
 def default_agent(settings: Settings) -> str | None:
-    return (
-        next(iter(settings.agents))
-        if len(settings.agents) == 1
-        else "default"
-        if "default" in settings.agents
-        else None
-    )
+    if "default" in settings.agents:
+        return "default"
+    return next(iter(settings.agents)) if len(settings.agents) == 1 else None
 
 
 def agent_named(settings: Settings, name: str | None) -> str:

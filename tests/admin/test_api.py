@@ -39,6 +39,8 @@ async def test_events_are_filtered_and_paged_both_ways(proxy, operator, model):
         return [[record["args"]["n"] for record in page] for page in pages]
 
     assert await numbers("since=1h") == [[3, 4], [1, 2], [0]]
+    assert await numbers("since=2020-01-01T10:00:00.5+02:00") == [[3, 4], [1, 2], [0]]
+    assert len((await operator.get("/api/events?limit=100000"))["events"]) == 10
     assert await numbers("after=0") == [[0, 1], [2, 3], [4]]
     assert await numbers("since=2999-01-01") == await numbers("decision=deny") == await numbers("agent=%00") == [[]]
 
@@ -57,7 +59,7 @@ async def test_a_mistake_is_named_and_answers_nothing(proxy, operator, model):
     [approval] = await operator.approvals()
     queries = {
         "events?tol=x": 'Did you mean "tool"?',
-        "events?limit=0": "from 1 to 1000",
+        "events?limit=0": "at least 1",
         "events?before=" + "9" * 30: "whole number",
         "events?since=yesterday": "a duration",
         "events?decision=denied": '"deny"',

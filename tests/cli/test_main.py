@@ -9,7 +9,7 @@ from proxy.audit.records import KINDS
 from proxy.cli.commands import logs
 from proxy.cli.main import COMMANDS, main
 from proxy.config.load import load
-from tests.cli.running import invoke
+from tests.cli.running import invoke, objects
 
 ROOT = Path(__file__).parents[2]
 NAMES = [name for names in COMMANDS.values() for name in names]
@@ -51,8 +51,8 @@ def test_every_command_takes_config_and_has_its_flags_documented(name):
     sections = re.split(r"(?m)^#+ ", (ROOT / "docs/commands.md").read_text())
     (section,) = [text for text in sections if f"`{name}`" in text.partition("\n")[0]]
 
-    assert "--config" in flags
-    assert not flags - {"--config", *re.findall(r"--[a-z-]+", section)}
+    assert "--config" in flags and ("--json" in flags or name == "demo")
+    assert not flags - {"--config", "--json", *re.findall(r"--[a-z-]+", section)}
 
 
 def test_every_kind_of_record_can_be_asked_for_and_is_documented():
@@ -76,6 +76,7 @@ def test_init_replaces_a_file_only_when_forced(tmp_path):
 
     assert f"ecluse serve --config {file}" in invoke("init", "--config", str(file), "--force").stdout
     assert "[[guards]]" in file.read_text()
+    assert objects(invoke("init", "--config", str(file), "--force", "--json")) == [{"file": str(file)}]
 
 
 def test_init_makes_folders_and_names_a_place_that_cannot_be_written(tmp_path):

@@ -2,7 +2,7 @@ import getpass
 
 import pytest
 
-from tests.cli.running import ecluse, named, tries
+from tests.cli.running import ecluse, named, objects, tries
 from tests.support.proxies import BANK_POLICY
 
 LOOKUP, SEARCH = "lookup_customer_account", "web_search"
@@ -24,6 +24,14 @@ async def test_old_evidence_is_dismissed_on_the_record_and_new_evidence_labels_a
     (record,) = await site.log(kind="unlabel", conversation="c", agent="default")
     assert (record["label"], record["by"], record["note"]) == ("private", getpass.getuser(), "A test, says [REDACTED].")
     assert await tries(model, agent, SEARCH, LOOKUP, SEARCH) == [SEARCH, LOOKUP]
+
+
+@on_sqlite
+async def test_json_tells_the_result(site, model):
+    await tries(model, named(await site.start(), "c"), LOOKUP)
+    first, again = await unlabel(site, "c", "--json"), await unlabel(site, "c", "--json")
+    assert (first.exit_code, objects(first)) == (0, [{"result": "dismissed", "conversation": "c", "labels": []}])
+    assert (again.exit_code, objects(again)[0]["result"]) == (1, "not_labelled")
 
 
 @on_sqlite

@@ -12,7 +12,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["proxy.config", "rules.policy", "rules.mistakes"]):
-    from proxy.config.load import ConfigError, decode, loads
+    from proxy.config.files import decode
+    from proxy.config.load import ConfigError, loads
     from proxy.config.places import Places
     from tests.config.test_places import TEXT as AWKWARD
     from tests.config.test_secrets import TEXT as KEYED

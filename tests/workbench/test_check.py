@@ -81,6 +81,7 @@ class TestCheck:
             (permission(["send_email"], "denylist = ['*\"subject\": *']"), None),
             (guard("schema = { required = ['too'] }"), '"too"'),
             (guard("require = 'from_tool(args.to, \"contcts\")'"), '"contcts"'),
+            (guard('require = \'size(records(args.to, "contcts", "id")) > 0\''), '"contcts"'),
             (guard("require = 'has(args.to) && args.to.anything == 1'"), None),
         ],
     )

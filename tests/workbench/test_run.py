@@ -1,3 +1,4 @@
+import json
 import shlex
 import signal
 import sys
@@ -54,6 +55,21 @@ class TestRun:
         assert "2  deny   web_search  by no-search-after-private-data" in done.stderr
         assert {record["agent"] for record in await site.log()} == {"support"}
 
+    async def test_url_also_serves_a_client_that_adds_the_version_itself(self, site):
+        async with ScriptedModel(otherwise=call("web_search")).serving() as url:
+            agent = sys.executable, "-c", AGENT, "{url}", "{url}/v1"
+            done = await site.command("run", "--json", "--upstream", url, "--", *agent)
+
+        assert done.stdout == "web_search\n" * 2
+        assert json.loads(done.stderr)["calls"] == [
+            {"tool": "web_search", "outcome": "allow", "rule": None, "calls": 2}
+        ]
+
+    async def test_an_agents_own_key_need_not_be_set(self, site):
+        site.config.write_text('[agents.default]\nupstream = "http://127.0.0.1:9"\nkey_env = "UNSET_KEY"')
+        shell = 'test -n "$OPENAI_API_KEY" && test "$OPENAI_API_KEY" = "$UNSET_KEY"'
+        assert (await site.command("run", "--config", "ecluse.toml", "--", "sh", "-c", shell)).status == 0
+
     async def test_a_signal_reaches_the_command_and_silence_is_loud(self, site):
         command = await site.spawn("run", sys.executable, "-c", "print('up'); input()")
         await command.prints("up")
@@ -95,3 +111,17 @@ def test_the_command_gets_the_agents_key_and_not_the_providers():
     given = plan.environment({plan.main: "http://127.0.0.1:1"}, environ)
     assert given["OPENAI_API_KEY"] == "own-key" and "real-key" not in given.values()
     assert given["no_proxy"] == "127.0.0.1"
+
+
+def test_the_command_gets_nothing_that_could_approve_its_calls():
+    config = loads("""
+        server = { admin_token_env = "ADMIN", database_env = "DATABASE" }
+        agents.default = { upstream = "http://127.0.0.1:9" }
+        agents.other = { upstream = "http://127.0.0.1:9", upstream_key_env = "OPENAI_API_KEY" }
+        operators.camille = { token_env = "CAMILLE", may = ["approve"] }
+        approvals = { notify_env = "SLACK", token_env = "DESK" }
+    """)
+    withheld = {"ADMIN", "ECLUSE_ADMIN_TOKEN", "DATABASE", "CAMILLE", "SLACK", "DESK"}
+    environ = dict.fromkeys({*withheld, "HOME", "OPENAI_API_KEY"}, "x")
+    plan = make_plan(config, None, None, environ)
+    assert environ.keys() - plan.environment({plan.main: "http://127.0.0.1:1"}, environ).keys() == withheld

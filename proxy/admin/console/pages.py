@@ -18,7 +18,7 @@ FEED_PAGE, INBOX_PAGE, TIMELINE_PAGE = 50, 20, 200
 
 
 @routes.get("/")
-async def feed(request: web.Request) -> web.Response:
+async def feed(request: web.Request) -> web.StreamResponse:
     if "read" not in request[OPERATOR].may:
         return await waiting(request)
     given = asked.parameters(request, *asked.FILTERS, "before")
@@ -89,6 +89,6 @@ def _in_story_order(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [record for _, record in sorted(placed, key=lambda pair: pair[0]) if record["id"] not in replaced]
 
 
-async def _page(request: web.Request, name: str, **values: object) -> web.Response:
+async def _page(request: web.Request, name: str, **values: Any) -> web.Response:
     count = await inbox.count_waiting(request.app[SERVICES].store)
     return draw(request, name, waiting=count, **values)

@@ -9,6 +9,7 @@ from proxy.cli.common import (
     FAILED,
     config_option,
     echo_json,
+    inform,
     json_option,
     load_config,
     on_store,
@@ -45,7 +46,7 @@ def command(config_path: str | None, as_json: bool) -> None:
         count = on_store(load_config(config_path), print_all, lambda: 0)
     if not as_json:
         hint = f"{count} waiting. Answer with `ecluse approve ID` or `ecluse reject ID`."
-        click.echo(hint if count else "No call is waiting for approval.", err=True)
+        inform(hint if count else "No call is waiting for approval.")
 
 
 def answer(
@@ -78,10 +79,12 @@ def _print(approval: dict[str, Any]) -> None:
     from textwrap import indent
 
     from proxy.audit.causes import tell
+    from proxy.cli.lines import local_time
     from proxy.cli.terminal import console, foreign
     from proxy.turn.approvals.exact import fields_of, laid_out
 
-    facts = [(name, approval[name]) for name in ("agent", "conversation", "principal", "expires") if approval[name]]
+    facts = [(name, approval[name]) for name in ("agent", "conversation", "principal") if approval[name]]
+    facts += [("expires", local_time(approval["expires"]))]
     facts += [("rule", f"{ask['rule']}: {ask['reason']}") for ask in approval["asks"]]
     facts += [("label", f"{label}: {'; '.join(tell(cause))}") for label, cause in approval["causes"].items()]
     out = console()

@@ -1,5 +1,3 @@
-"""`ecluse approve`."""
-
 from typing import Literal
 
 import click

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from proxy.cli.common import FAILED, config_option, echo_json, json_option, load_config, reported
+from proxy.cli.common import FAILED, config_option, echo_json, inform, json_option, load_config, reported
 
 
 @click.command("check")
@@ -17,9 +17,10 @@ def command(config_path: str | None, strict: bool, as_json: bool) -> None:
     """
     import asyncio
 
+    from proxy.config.errors import shown
     from proxy.workbench.check.report import examine
     from proxy.workbench.traffic import traffic_if_readable
-    from proxy.workbench.wording import count, shown
+    from proxy.workbench.wording import count
 
     config = load_config(config_path)
     traffic, trouble = asyncio.run(traffic_if_readable(config))
@@ -34,7 +35,7 @@ def command(config_path: str | None, strict: bool, as_json: bool) -> None:
         echo_json({"kind": "summary", "file": file, "valid": True, "warnings": len(warnings), "notes": notes})
     else:
         for warning in warnings:
-            click.echo(f"{warning.text}\n", err=True)
+            inform(f"{warning.text}\n")
         parts = {"agent": settings.agents, "label": {label.name for label in settings.labels}}
         sizes = {**parts, "guard": settings.guards, "permission": settings.permissions}
         contents = ", ".join(count(len(entries), noun) for noun, entries in sizes.items())

@@ -2,7 +2,7 @@ import os
 
 import click
 
-from proxy.cli.common import config_option, echo_json, fail, json_option, load_config, on_store, operator_name
+from proxy.cli.common import config_option, echo_json, fail, inform, json_option, load_config, on_store, operator_name
 
 LARGE_FILE = 100 << 20
 IN_POSTGRESQL = (
@@ -34,7 +34,7 @@ def command(
 
     config = load_config(config_path)
     if not quick and (size := _file_size(config.database())) > LARGE_FILE:
-        click.echo(f"Requests will wait while {size >> 20} MiB are rebuilt. --quick leaves that for later.", err=True)
+        inform(f"Requests will wait while {size >> 20} MiB are rebuilt. --quick leaves that for later.")
     erased = on_store(
         config,
         lambda store: forget(
@@ -52,9 +52,9 @@ def command(
         click.echo(f"Approvals erased: {erased['approvals']}")
         click.echo(f"Log records erased: {erased['records']}")
     if erased["closed_approvals"]:
-        click.echo("Open approvals expired. Run this again once the requests that waited on them have ended.", err=True)
+        inform("Open approvals expired. Run this again once the requests that waited on them have ended.")
     if config.database().startswith("postgresql://"):
-        click.echo(IN_POSTGRESQL, err=True)
+        inform(IN_POSTGRESQL)
 
 
 def _file_size(location: str) -> int:

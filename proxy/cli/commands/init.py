@@ -2,7 +2,7 @@ import os
 
 import click
 
-from proxy.cli.common import BAD_USAGE, config_option, fail
+from proxy.cli.common import BAD_USAGE, config_option, echo_json, fail, json_option
 
 NEXT = """Wrote {path}: a bank's policy, with comments.
 
@@ -16,13 +16,15 @@ Next:
 @click.command("init")
 @config_option
 @click.option("--force", is_flag=True, help="Replace the file if there is one.")
-def command(config_path: str | None, force: bool) -> None:
+@json_option
+def command(config_path: str | None, force: bool, as_json: bool) -> None:
     """Write a commented ecluse.toml to start from."""
     from importlib.resources import files
-    from pathlib import Path
     from shlex import quote
 
-    path = Path(os.path.expanduser(config_path or os.environ.get("ECLUSE_CONFIG") or "ecluse.toml"))
+    from proxy.config.load import find
+
+    path = find(config_path)
     if os.path.isdir(path):
         fail(f"{path} is a folder. Name a file, such as {path / 'ecluse.toml'}.", BAD_USAGE)
     template = files("proxy.config").joinpath("template.toml").read_bytes()
@@ -35,4 +37,7 @@ def command(config_path: str | None, force: bool) -> None:
         fail(f"{path} already exists, and was left as it is. Add --force to replace it.")
     except OSError as error:
         fail(f"{path} cannot be written: {error.strerror}.")
-    click.echo(NEXT.format(path=path, flag=f" --config {quote(str(path))}" if config_path else ""))
+    if as_json:
+        echo_json({"file": str(path)})
+    else:
+        click.echo(NEXT.format(path=path, flag=f" --config {quote(str(path))}" if config_path else ""))

@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy.cli.common import config_option, inform, json_option, load_config, on_store, reported, while_read
-from proxy.cli.since import moment_of
+from proxy.cli.common import (
+    config_option,
+    inform,
+    json_option,
+    load_config,
+    on_store,
+    reported,
+    since_option,
+    while_read,
+)
 
 if TYPE_CHECKING:
     from proxy.store.queries.log import Filter
@@ -30,9 +38,7 @@ NO_MATCH = "No record matches. Names are matched whole, and case matters."
 @click.option("--decision", type=click.Choice(["allow", "ask", "deny"]), help="Only calls so decided.")
 @click.option("--rule", metavar="NAME", help="Only calls that this rule decided.")
 @click.option("--kind", type=click.Choice(KINDS), help="Only this kind of record.")
-@click.option(
-    "--since", type=moment_of, metavar="WHEN", help='A duration ("15m", "2d"), a date, or a time ("2026-03-01 14:30").'
-)
+@since_option
 @click.option("--limit", "-n", type=click.IntRange(0), metavar="N", help="Only the last N.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing records as they come, until Ctrl-C.")
 @json_option

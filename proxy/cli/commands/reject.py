@@ -1,5 +1,3 @@
-"""`ecluse reject`."""
-
 import click
 
 from proxy.cli.commands.approvals import answer

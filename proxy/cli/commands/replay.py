@@ -4,8 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy.cli.common import FAILED, config_option, echo_json, json_option, load_config, on_store, reported
-from proxy.cli.since import moment_of
+from proxy.cli.common import (
+    FAILED,
+    config_option,
+    echo_json,
+    json_option,
+    load_config,
+    on_store,
+    reported,
+    since_option,
+)
 
 if TYPE_CHECKING:
     from proxy.store.store import Store
@@ -18,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--conversation", metavar="NAME", help="Only of this conversation's.")
 @click.option("--principal", metavar="NAME", help="Only of this end user's.")
 @click.option("--tool", metavar="NAME", help="Only of calls to this tool.")
-@click.option("--since", type=moment_of, metavar="WHEN", help='A duration ("15m", "2d"), a date, or a time.')
+@since_option
 @click.option(
     "--limit", "-n", type=click.IntRange(0), metavar="N", help="List N calls.  [default: 50; all with --json]"
 )

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import sys
 from functools import partial
@@ -6,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from proxy.cli.common import fail, load_config, reported
+from proxy.cli.common import fail, inform, load_config, reported
 
 if TYPE_CHECKING:
     from proxy.gateway.visit import Visit
@@ -17,8 +18,11 @@ if TYPE_CHECKING:
 @click.option("--config", "config_path", metavar="FILE", help="The policy.  [default: $ECLUSE_CONFIG, or only observe]")
 @click.option("--agent", metavar="NAME", help="The agent that the command runs as.")
 @click.option("--upstream", metavar="URL", help='Send every request here: "openai", "mistral", "anthropic" or a URL.')
+@click.option("--json", "as_json", is_flag=True, help="Sum up as one JSON object, on stderr.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(config_path: str | None, agent: str | None, upstream: str | None, words: tuple[str, ...]) -> None:
+def command(
+    config_path: str | None, agent: str | None, upstream: str | None, as_json: bool, words: tuple[str, ...]
+) -> None:
     """Run a command behind a private proxy, and sum up its tool calls.
 
     The command's base-URL variables, and any {url} in it, point at the proxy. With no --config nothing is refused, each
@@ -28,7 +32,7 @@ def command(config_path: str | None, agent: str | None, upstream: str | None, wo
     import asyncio
 
     from proxy.cli.terminal import console
-    from proxy.server.server import ListenError
+    from proxy.server.listeners import ListenError
     from proxy.workbench.run.child import CannotRun
     from proxy.workbench.run.plan import make_plan, write_observing
     from proxy.workbench.run.summary import Summary
@@ -43,8 +47,10 @@ def command(config_path: str | None, agent: str | None, upstream: str | None, wo
         except ListenError as error:
             fail(str(error))
     with contextlib.suppress(OSError):  # the command may have removed the folder, or the terminal may be gone
-        for line in summary.lines():
-            console(stderr=True).print(line)
+        if as_json:
+            inform(json.dumps(summary.as_json()))
+        else:
+            console(stderr=True).print(*summary.lines(), sep="\n")
         if plan.is_observing and summary.upstreams:
             write_observing(plan.config.path, plan.agent, summary.upstreams.most_common(1)[0][0])
     sys.exit(status)
@@ -61,17 +67,18 @@ async def _run(words: tuple[str, ...], summary: "Summary") -> int:
         summary.note(upstream, visit.status, visit.turn.log.request if visit.turn else None)
 
     plan, urls = summary.plan, {}
+    environ = plan.with_agents_key(os.environ)
     async with contextlib.AsyncExitStack() as stack:
         for upstream in plan.upstreams:
-            private = running_as(plan.agent, plan.config_for(upstream, os.environ), os.environ)
+            private = running_as(plan.agent, plan.config_for(upstream, environ), environ)
             server, urls[upstream] = await stack.enter_async_context(private)
             server.gateway.listeners.append(partial(note, upstream))
         start = await newest_id(server.store)
         filled = [word.replace("{url}", f"{urls[plan.main]}/v1") for word in words]
-        status = await run_child(filled, plan.environment(urls, os.environ))
+        status = await run_child(filled, plan.environment(urls, environ))
     try:
         async with open_store(plan.config.database(), create=False) as store:
             await summary.read_log(store, start)
     except StoreError as error:
-        click.echo(f"ecluse: the calls cannot be counted: {error}", err=True)
+        inform(f"ecluse: the calls cannot be counted: {error}")
     return status

@@ -1,5 +1,4 @@
-from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -7,9 +6,7 @@ from proxy.cli.common import config_option, echo_json, json_option, load_config,
 from proxy.cli.naming import ambiguous, naming_options, resolve, unknown
 
 if TYPE_CHECKING:
-    from proxy.store.queries.names import Holder
     from proxy.store.store import Store
-    from rules.rulebook import Rulebook
 
 MOST_STORIES = 10
 
@@ -26,7 +23,7 @@ def command(
 
     CONVERSATION is a name from `ecluse logs`. The start of one that Ecluse made up, such as c-3fa9, is enough.
     """
-    from proxy.cli.story import Narrator
+    from proxy.cli.story import Narrator, story_of
     from proxy.turn.setup import rulebooks_of
 
     config = load_config(config_path)
@@ -38,7 +35,7 @@ def command(
         if len(holders) > MOST_STORIES:
             raise ambiguous(name, holders)
         for number, holder in enumerate(holders):
-            story = _story(store, name, holder, rulebooks, wire=wire)
+            story = story_of(store, name, holder, rulebooks, wire=wire)
             if as_json:
                 async for part in story:
                     echo_json(part)
@@ -50,31 +47,3 @@ def command(
 
     with while_read():
         on_store(config, work, missing)
-
-
-async def _story(
-    store: "Store", name: str, holder: "Holder", rulebooks: "Mapping[str, Rulebook]", *, wire: bool
-) -> AsyncIterator[dict[str, Any]]:
-    """How the conversation stands, then its records, then its hidden rounds."""
-    import time
-
-    from proxy.audit.records import iso
-    from proxy.memory.standing import Family
-    from proxy.store.queries import log
-    from proxy.store.rows import decode
-
-    family = await Family.read(store, name, holder.principal, rulebooks)
-    state = family.members.get(holder.agent)  # none once retention has left only its log
-    whose = {"agent": holder.agent, "conversation": name, "principal": holder.principal}
-    yield {
-        "kind": "conversation",
-        **whose,
-        "began": iso(state.created) if state else None,
-        "labels": family.causes(holder.agent, time.time()) if state else {},
-    }
-    async for logged in log.every(store, log.Filter(agent=holder.agent, conversation=name)):
-        if logged.record["principal"] == holder.principal:
-            yield logged.record
-    for row in reversed(await store.echoes(state.key)) if state and wire else ():
-        if hidden := decode(row.data)["hidden"]:
-            yield {"time": iso(row.time), "kind": "hidden_round", **whose, "hidden": hidden}

@@ -71,7 +71,8 @@ async def _run(runner: "Runner", containing: str, as_json: bool) -> Counter[str]
 
 
 def _tell_coverage(runner: "Runner", as_json: bool) -> int:
-    from proxy.workbench.wording import count, listed, shown
+    from proxy.config.errors import shown
+    from proxy.workbench.wording import count, listed
 
     file, gaps, rules = shown(runner.config.path), sorted(runner.coverage.gaps()), len(runner.coverage.rules())
     if as_json:

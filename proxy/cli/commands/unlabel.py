@@ -1,19 +1,30 @@
+import sys
 from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from proxy.audit.visible import visible
-from proxy.cli.common import config_option, fail, load_config, on_store, operator_name, reported
+from proxy.cli.common import (
+    FAILED,
+    config_option,
+    echo_json,
+    fail,
+    json_option,
+    load_config,
+    on_store,
+    operator_name,
+    reported,
+)
 from proxy.cli.naming import ambiguous, naming_options, resolve, unknown
 
 if TYPE_CHECKING:
     from proxy.memory.dismiss import Dismissal
     from proxy.store.store import Store
 
-LONGEST_NOTE = 2000
-
 
 def _note(context: click.Context, option: click.Parameter, note: str) -> str:
+    from proxy.turn.approvals.answers import LONGEST_NOTE
+
     if not 0 < len(note.strip()) <= LONGEST_NOTE:
         raise click.BadParameter(f"say why the label is a false alarm, in at most {LONGEST_NOTE} characters")
     return note.strip()
@@ -23,9 +34,16 @@ def _note(context: click.Context, option: click.Parameter, note: str) -> str:
 @naming_options
 @click.argument("label")
 @click.option("--note", required=True, callback=_note, help="Why it is a false alarm. This goes on the record.")
+@json_option
 @config_option
 def command(
-    conversation: str, label: str, note: str, agent: str | None, principal: str | None, config_path: str | None
+    conversation: str,
+    label: str,
+    note: str,
+    agent: str | None,
+    principal: str | None,
+    as_json: bool,
+    config_path: str | None,
 ) -> None:
     """Remove a label after a false alarm, on the record.
 
@@ -54,7 +72,11 @@ def command(
     def missing() -> NoReturn:
         raise unknown(conversation)
 
-    _report(label, *on_store(config, work, missing))
+    name, done = on_store(config, work, missing)
+    if as_json:
+        echo_json({"result": done.result, "conversation": name, "labels": done.labels})
+        sys.exit(0 if done.result == "dismissed" else FAILED)
+    _report(label, name, done)
 
 
 def _report(label: str, name: str, done: "Dismissal") -> None:

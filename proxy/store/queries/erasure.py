@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any
 
-from sqlalchemy import bindparam, delete, literal_column, select, update
+from sqlalchemy import bindparam, delete, select, update
 
 from proxy.store.errors import StoreError
 from proxy.store.ledger import Ledger
@@ -22,7 +22,7 @@ CHECKPOINT_WAIT = 30.0
 
 _REWRITE = update(events).values(record=bindparam("text")).where(events.c.id == bindparam("of_id"))
 _APPROVALS_OF = select(approvals).where(approvals.c.conversation == bindparam("conversation"))
-_DROP_ROUNDS = delete(rounds).where(rounds.c.conversation == bindparam("conversation")).returning(literal_column("1"))
+_DROP_ROUNDS = delete(rounds).where(rounds.c.conversation == bindparam("conversation")).returning(rounds.c.key)
 
 
 async def conversations_of(store: Store, principal: str | None, name: str | None) -> list[tuple[str, str]]:

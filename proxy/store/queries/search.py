@@ -56,7 +56,8 @@ async def search(store: Store, wanted: Filter, limit: int, *, start: int | None 
 
 def fitting(sizes: list[Any]) -> list[Any]:
     """Of (key, size) pairs, the first keys that fit in a page. One record can hold megabytes of arguments."""
-    keys, total = [], 0
+    keys: list[Any] = []
+    total = 0
     for key, size in sizes:
         total += size or 0
         if keys and total > MOST_BYTES:

@@ -53,7 +53,7 @@ async def calls_by_slot(store: Store, grain: int, first_slot: int) -> list[Count
         found = await store.queries.rows(_SUMMARISED_CALLS, grain=grain, slot=first_slot)
         if tail == await tail_start(store):  # else a block would count twice
             found += await store.queries.rows(_calls_in_tail, id=tail, grain=grain, since=float(first_slot * grain))
-            return [Count(*row[:4], int(row[4])) for row in found]
+            return [Count(slot, tool, decision, rule, int(calls)) for slot, tool, decision, rule, calls in found]
 
 
 async def summarise_next(store: Store) -> bool:

@@ -12,6 +12,7 @@ from rules.facts import Facts
 from rules.names import glob_match, matches
 from rules.policy import Guard, Label, Permission
 from rules.rulebook import Rulebook
+from rules.shapes import SUSPICIOUS
 from rules.uses import Failure, Use
 
 KIND = "never_matches"
@@ -107,7 +108,7 @@ def _labels_never_set(placed: Placed, guard: Guard, placed_rules: list[Placed]) 
 def _setters(label: str, placed_rules: list[Placed]) -> set[str] | None:
     """The agents that can set a label. None for a built-in one."""
     entries = [placed for placed in placed_rules if isinstance(placed.rule, Label) and placed.rule.name == label]
-    return {agent for placed in entries for agent in placed.agents} if entries and label != "suspicious" else None
+    return {agent for placed in entries for agent in placed.agents} if entries and label != SUSPICIOUS else None
 
 
 def _samples(pattern: str, placed: Placed, traffic: Traffic) -> list[Tool]:

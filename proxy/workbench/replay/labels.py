@@ -13,12 +13,13 @@ from typing import NamedTuple
 from proxy.memory.scopes import MOST_SOURCES
 from proxy.store.scratch import Scratch
 from proxy.workbench.replay.past import Past, Record
-from proxy.workbench.replay.policies import SUSPICIOUS, Former
+from proxy.workbench.replay.policies import Former
 from proxy.workbench.traffic import tool_named
 from rules.calls import Tool
 from rules.names import matches
 from rules.programs import PROGRAM_TOOL
 from rules.rulebook import Rulebook
+from rules.shapes import SUSPICIOUS
 
 Labels = dict[str, str | None]  # each that may hold: why it is in doubt, or None if it is not
 

@@ -5,8 +5,7 @@ from proxy.config.settings import REDACTION_POLICIES, Settings
 from rules.expressions import compile_expression
 from rules.policy import Guard, Label, Permission
 from rules.rulebook import Rulebook
-
-SUSPICIOUS = "suspicious"
+from rules.shapes import SUSPICIOUS
 
 
 class Former:

@@ -1,6 +1,7 @@
 """Which proxies a command needs, and the environment that points it at them."""
 
 import contextlib
+import secrets
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,13 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy.config.addresses import PROVIDERS, Address, http_url, upstream_url
-from proxy.config.load import Config, ConfigError, load, loads
-from proxy.config.settings import Settings
+from proxy.config.load import Config, ConfigError, load, loads, upstream_option
+from proxy.config.secrets import secret_variables
+from proxy.config.settings import ADMIN_TOKEN, Settings
 from proxy.workbench import toml
 from proxy.workbench.wording import agent_named
 
 OBSERVING = Path(".ecluse", "observe.toml")
 NO_KEY = "held-by-ecluse"  # SDKs refuse to start with no key at all
+
+_PROVIDER_KEYS = {f"{provider.upper()}_API_KEY" for provider in PROVIDERS}
 
 
 class Variable(NamedTuple):
@@ -56,6 +60,13 @@ class Plan:
     def upstreams(self) -> list[str]:
         return list(dict.fromkeys([self.main, *(route.upstream for route in self.routes.values())]))
 
+    def with_agents_key(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Only the command and its proxy need agree on the agent's own key, so one that is unset is made up."""
+        variable = self.config.settings.agents[self.agent].key_env
+        if variable and not environ.get(variable, "").strip():
+            return {**environ, variable: secrets.token_urlsafe(24)}
+        return dict(environ)
+
     def config_for(self, upstream: str, environ: Mapping[str, str]) -> Config:
         """On a free loopback port, with no console. Another agent whose keys are not at hand is left out."""
         settings = self.config.settings
@@ -71,13 +82,16 @@ class Plan:
 
     def environment(self, urls: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
         """`urls` has each upstream's proxy."""
-        changed = dict(environ) | {name: urls[route.upstream] + route.suffix for name, route in self.routes.items()}
+        # With an operator's token the command could approve its own calls; with a provider's key, go round the proxy.
         agent = self.config.settings.agents[self.agent]
-        if agent.upstream_key_env:  # with no key to the provider, the command cannot go round the proxy
-            changed.pop(agent.upstream_key_env, None)
+        withheld = {ADMIN_TOKEN, *secret_variables(self.config.settings)} - {agent.key_env}
+        if not (agent.key_env or agent.upstream_key_env):  # it brings its own key, which another agent may spend too
+            withheld -= _PROVIDER_KEYS
+        changed = {name: value for name, value in environ.items() if name not in withheld}
+        changed |= {name: urls[route.upstream] + route.suffix for name, route in self.routes.items()}
         if agent.key_env or agent.upstream_key_env:
             key = environ.get(agent.key_env or "", NO_KEY).strip()
-            changed |= {f"{provider.upper()}_API_KEY": key for provider in PROVIDERS}
+            changed |= dict.fromkeys(_PROVIDER_KEYS, key)
         direct = environ.get("no_proxy") or environ.get("NO_PROXY")
         if direct != "*" and any(name.lower() in ("http_proxy", "all_proxy") for name in environ):
             changed["no_proxy"] = changed["NO_PROXY"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
@@ -86,10 +100,7 @@ class Plan:
 
 def make_plan(config: Config | None, agent: str | None, upstream: str | None, environ: Mapping[str, str]) -> Plan:
     """Raises ConfigError."""
-    try:
-        only = upstream_url(upstream) if upstream is not None else None
-    except ValueError as error:
-        raise ConfigError(f"--upstream {error}") from None
+    only = None if upstream is None else upstream_option(upstream)
     if config:
         agent = agent_named(config.settings, agent)
         only = only or config.settings.agents[agent].upstream

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from rich.text import Text
 
@@ -33,9 +34,15 @@ class Summary:
     async def read_log(self, store: Store, after: int) -> None:
         async for _, record in log.every(store, log.Filter(kind="call"), after):
             if record["request"] in self.turns:
-                self.calls[
-                    record["tool"], outcome_of(record["decision"], record["enforced"]), record["rule"] or ""
-                ] += 1
+                outcome = outcome_of(record["decision"], record["enforced"])
+                self.calls[record["tool"], outcome, record["rule"] or ""] += 1
+
+    def as_json(self) -> dict[str, Any]:
+        calls = [
+            {"tool": tool, "outcome": outcome, "rule": rule or None, "calls": number}
+            for (tool, outcome, rule), number in self.calls.most_common()
+        ]
+        return {"kind": "summary", "requests": self.upstreams.total(), "failures": dict(self.failures), "calls": calls}
 
     def lines(self) -> Iterator[Text]:
         if not self.upstreams:

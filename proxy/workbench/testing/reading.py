@@ -1,7 +1,6 @@
 """Finds and reads test files. A mistake in one is told as one in the configuration is: FILE:LINE and the likely fix."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,17 +8,17 @@ from typing import NamedTuple
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config.errors import ConfigError, Source
-from proxy.config.load import Config, decode, find
-from proxy.config.load import _parse as parse_toml
+from proxy.config.errors import ConfigError, Source, shown
+from proxy.config.files import parse, read_text, source_of
+from proxy.config.load import Config, find
 from proxy.config.places import SettingPath
-from proxy.config.settings import MIB, Settings
+from proxy.config.settings import Settings
 from proxy.workbench.testing.script import Call, Scenario, Script, Step, Who, nearest
-from proxy.workbench.wording import choices, default_agent, listed, shown
+from proxy.workbench.wording import choices, default_agent, listed
 from rules.mistakes import Mistake
+from rules.shapes import SUSPICIOUS
 
 SUFFIX = ".test.toml"
-LARGEST = 8 * MIB
 
 _TABLES: dict[object, type[BaseModel]] = {"tests": Scenario, "steps": Step, "calls": Call}
 _MEANT = {"tool": "call", "arguments": "args", "decision": "expect", "assistant": "say", "rules": "rule"}
@@ -56,19 +55,8 @@ def config_of(file: Path, named: str | None) -> Path:
 
 
 def read_suite(path: Path) -> Suite:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(LARGEST + 1)
-        text = decode(raw) if len(raw) <= LARGEST else None
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise ConfigError(f"{path}:{line}: this is not UTF-8 text\nSave the file as UTF-8.") from None
-    if text is None:
-        raise ConfigError(f"{path}: larger than {LARGEST // MIB} MiB")
-    source = Source(path.absolute(), re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")))
-    document = parse_toml(source)
+    source = source_of(read_text(path), path)
+    document = parse(source)
     if "agents" in document and "tests" not in document:
         raise ConfigError(f"{path}: this is a configuration, and no test file\nName it with --config.")
     try:
@@ -139,7 +127,7 @@ def _in_steps(config: Config, script: Script, path: SettingPath, test: Scenario)
 
 
 def _in_call(settings: Settings, path: SettingPath, call: Call) -> Iterator[Mistake]:
-    labels = ["suspicious", *(label.name for label in settings.labels)]
+    labels = [SUSPICIOUS, *(label.name for label in settings.labels)]
     yield from _among(rule_names(settings), call.rule, (*path, "rule"), "rule")
     yield from _among(labels, call.labels or (), (*path, "labels"), "label")
     yield from _among([g.name for g in settings.guards if g.hook], [*call.hooks], (*path, "hooks"), "guard with a hook")

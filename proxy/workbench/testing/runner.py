@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
 
-from proxy.config.errors import Source
+from proxy.config.errors import Source, shown
 from proxy.config.load import Config
 from proxy.config.places import Places, SettingPath
 from proxy.dialects.neutral import BadReply, BadRequest
@@ -19,7 +19,7 @@ from proxy.workbench.testing.reading import Suite, hold_to
 from proxy.workbench.testing.results import Checked, Result
 from proxy.workbench.testing.script import Scenario, Script, Who, nearest
 from proxy.workbench.testing.stage import Stage, plain
-from proxy.workbench.wording import default_agent, shown
+from proxy.workbench.wording import default_agent
 
 
 class Runner:

@@ -1,0 +1,90 @@
+"""A TOML file as people save it: its text, and the tables in it. Both raise ConfigError."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from proxy.config import wording
+from proxy.config.errors import ConfigError, Source
+from proxy.config.settings import MIB
+
+_LARGEST = 8 * MIB
+_DEEPEST = 64
+_POSITION = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
+
+
+def read_text(path: str | Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(_LARGEST + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(raw) > _LARGEST:
+        raise ConfigError(f"{path}: larger than {_LARGEST // MIB} MiB\nKeep long lists in a [data.NAME] file.")
+    try:
+        return decode(raw)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise ConfigError(f"{path}:{line}: this is not UTF-8 text\nSave the file as UTF-8.") from None
+
+
+def decode(raw: bytes) -> str:
+    """UTF-8, or the UTF-16 that Windows tools write; with or without a byte order mark."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16")
+    if raw[:4].count(0) == 2 and raw[0] != raw[1]:
+        return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
+    return raw.decode("utf-8-sig")
+
+
+def source_of(text: str, path: str | Path) -> Source:
+    return Source(Path(path).absolute(), re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")))
+
+
+def parse(source: Source) -> dict[str, Any]:
+    try:
+        source.text.encode()
+        document = tomllib.loads(source.text)
+        _check_depth(document, _DEEPEST)
+    except tomllib.TOMLDecodeError as error:
+        raise _syntax_error(source, str(error)) from None
+    except UnicodeEncodeError as error:
+        raise ConfigError(source.report(error.start, "this is not UTF-8 text")) from None
+    except RecursionError:
+        raise ConfigError(source.report(0, f"this file nests more than {_DEEPEST} levels deep")) from None
+    except ValueError:
+        number = re.search(r"[0-9_]{640}", source.text)
+        raise ConfigError(source.report(number.start() if number else 0, "a number is too long")) from None
+    return document
+
+
+def _check_depth(value: Any, room: int) -> None:
+    if room < 0:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            _check_depth(inner, room - 1)
+
+
+def _syntax_error(source: Source, message: str) -> ConfigError:
+    offset = len(source.text.rstrip())
+    position = _POSITION.search(message)
+    if position and position[1]:
+        offset = sum(len(line) + 1 for line in source.text.split("\n")[: int(position[1]) - 1]) + int(position[2]) - 1
+    message = _POSITION.sub("", message)
+    if message.startswith(("Unterminated string", "Expected \"'", "Found invalid character '\\n'")):
+        offset = _unclosed_quote(source.text, offset)
+    hint = wording.syntax_hint(message, source.text[offset : offset + 1])
+    return ConfigError(source.report(offset, f"not valid TOML: {message}", hint, caret=True))
+
+
+def _unclosed_quote(text: str, otherwise: int) -> int:
+    """tomllib points at where it gave up, which for an open string is often the end of the file."""
+    for token in re.finditer(
+        r"""(?s)#[^\n]*|("{3}|'{3})(?:.*?\1|(?P<open>))|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*'|["']""", text
+    ):
+        if token["open"] is not None or token[0] in ("'", '"'):
+            return token.start()
+    return otherwise
