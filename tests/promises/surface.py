@@ -1,0 +1,92 @@
+"""The public surface as this version has it, a line for each name: from its definitions, and from a running proxy."""
+
+import json
+import re
+from typing import get_args
+
+import click
+from pydantic import BaseModel
+
+from proxy.admin.app import make_app
+from proxy.cli.main import main
+from proxy.config.settings import Settings
+from proxy.gateway import routes
+from proxy.workbench.testing.script import Call, Scenario, Script, Step
+from rules.expressions.expression import FUNCTIONS
+from rules.expressions.reads import VARIABLES
+
+# What is inside these is named by others, or is a log record, which has lines of its own.
+OPAQUE = {"args", "context", "agents", "blocks", "hidden", "events"}
+
+
+def settings():
+    for section, table in Settings.model_fields.items():
+        choices = *get_args(table.annotation), table.annotation
+        model = next(choice for choice in choices if isinstance(choice, type) and issubclass(choice, BaseModel))
+        for name, field in model.model_fields.items():
+            yield f"setting {section}.{field.alias or name} {_default(field)}"
+
+
+def policy_tests():
+    for table, model in {"file": Script, "test": Scenario, "step": Step, "call": Call}.items():
+        yield from (f"test-file {table} {name}" for name in model.model_fields)
+
+
+def _default(field):
+    if field.is_required():
+        return "is required"
+    value = field.default
+    if value is None:
+        return "is optional"
+    if isinstance(value, float):
+        return f"= {value:.15g}"
+    return f"= {json.dumps(value if type(value) in (bool, int, tuple) else str(value))}"
+
+
+def expressions():
+    yield from (f"expression {name}" for name in VARIABLES)
+    yield from (f"expression {name}()" for name in FUNCTIONS)
+
+
+def commands():
+    for name in main.list_commands(None):
+        yield f"command {name}"
+        for parameter in main.get_command(None, name).params:
+            for word in parameter.opts if isinstance(parameter, click.Option) else [parameter.name.upper()]:
+                yield f"command {name} {word}"
+                yield from (f"command {name} {word} {choice}" for choice in getattr(parameter.type, "choices", ()))
+
+
+def agent_routes(listed):
+    """The allow-list is a pattern, so it is tried on each of its own words and on each path that is listed."""
+    requests = {("POST", f"/v1/{word}") for word in (*routes._POSTED, *re.findall(r"\w+", routes._HARMLESS.pattern))}
+    requests |= {tuple(line.split()[1:3]) for line in listed}
+    for method, path in requests:
+        if (handling := routes.find_route(method, path).handling) is not routes.Handling.REFUSE:
+            yield f"agent-route {method} {path} {handling.name.lower()}"
+
+
+def admin_routes():
+    async def nothing(_):
+        """The routes are only listed."""
+
+    for route in make_app(None, admin_token="", health=nothing, metrics=nothing).router.routes():
+        if route.method != "HEAD" and route.resource.canonical != "/pulse":  # only the console's script asks for it
+            yield f"admin-route {route.method} {route.resource.canonical}"
+
+
+def metrics(page):
+    yield from (f"metric {name} {kind}" for name, kind in re.findall(r"(?m)^# TYPE (\S+) (\w+)", page))
+    for name, labels in re.findall(r"(?m)^(\w+?)(?:_bucket|_count|_sum)?\{(.*)\}", page):
+        yield from (f"metric {name} by {label}" for label in re.findall(r'(\w+)="', labels) if label != "le")
+
+
+def fields(where, value, path=""):
+    """A line for each field of a JSON value, with a dotted path for those inside another."""
+    for item in value if isinstance(value, list) else [value]:
+        for name, inner in item.items() if isinstance(item, dict) else ():
+            yield f"{where} {path}{name}"
+            if name in ("cause", "causes", "labels") and isinstance(inner, dict):  # a cause is listed once
+                yield from fields("record cause", inner if name == "cause" else [*inner.values()])
+            elif name not in OPAQUE:
+                yield from fields(where, inner, f"{path}{name}.")
