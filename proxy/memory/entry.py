@@ -77,6 +77,8 @@ class Entry:
             rows = counts.charge_rows(self._memory.keys, guard, conversation, charge, call, time or self.now)
             self.changes.charges += rows
         self.keep_pieces(lessons.pieces)
+        if not conversation.labels:
+            self.changes.marks += [Mark(key, conversation.key, self.now, "{}") for key in lessons.plain_texts]
 
     def _join_tallies(self, founders: Sequence[str]) -> None:
         """A founder's tally may fill with no call of its own, so from now on its replies carry the counts too."""

@@ -12,18 +12,29 @@ from proxy.memory.memory import Memory
 from proxy.memory.quotes import Quote, find_quotes
 from proxy.memory.recognise import Recognition
 
+LONG_TEXT = 200  # characters; a shorter message is not worth a row
+
 
 class Inheritance:
     def __init__(self, memory: Memory, found: Recognition, history: History, unseen: Unseen, lessons: Lessons) -> None:
         self._memory, self._found, self._history, self._unseen, self._lessons = memory, found, history, unseen, lessons
         self._own = found.conversation
         self.borrowed: dict[int, list[list[int]]] = {}  # by message: the spans that a model wrote
+        self._long_texts: dict[int, int] = {}  # by message: the key of its whole text
+
+    def plain_texts(self) -> list[int]:
+        """The keys of the new messages that quote nothing.
+
+        If the conversation has no label either, they become *familiar*: a prompt or a document that was there first
+        is no quote of any later text, however alike, and is not searched again.
+        """
+        return [key for i, key in self._long_texts.items() if i not in self.borrowed and not self._is_familiar(i)]
 
     async def trace(self, now: float) -> None:
         messages, indices = self._history.messages, self._unseen.indices
-        held, mentioned = self._ids_held(), await sized(sum(len(messages[i].text) for i in indices), self._ids_in_text)
+        held, mentioned = self._ids_held(), await sized(sum(len(messages[i].text) for i in indices), self._read_texts)
         marks = self._found.marks
-        if missing := (held.keys() | mentioned.keys()) - marks.keys():
+        if missing := {*held, *mentioned, *self._long_texts.values()} - marks.keys():
             marks |= await self._memory.store.marks(missing)
         quotes = await self._quotes(now)
         linked = {key: marks[key].conversation for key in (*mentioned, *held) if key in marks}
@@ -71,23 +82,36 @@ class Inheritance:
                 held |= {self._memory.keys.number("ref", ref): index for ref in message.refs}
         return held
 
-    def _ids_in_text(self) -> dict[int, list[int]]:
+    def _read_texts(self) -> dict[int, list[int]]:
+        """The keys of the call ids that the new messages may mention, each with those messages."""
+        keys = self._memory.keys
         mentioned: dict[int, list[int]] = {}
         for index in self._unseen.indices:
-            for core in cores_in(self._history.messages[index].text):
-                mentioned.setdefault(self._memory.keys.number("call", core), []).append(index)
+            message = self._history.messages[index]
+            if len(message.text) >= LONG_TEXT and message.role != "assistant":
+                self._long_texts[index] = keys.number("text", message.text)
+            for core in cores_in(message.text):
+                mentioned.setdefault(keys.number("call", core), []).append(index)
         return mentioned
 
     async def _quotes(self, now: float) -> list[Quote]:
         messages, memory = self._history.messages, self._memory
         # The replies of a fork are known to be those of the point that it left from.
         skipped = "assistant" if self._found.forked_from else None
-        indices = [i for i in self._unseen.indices if messages[i].text and messages[i].role != skipped]
+        indices = [
+            index
+            for index in self._unseen.indices
+            if messages[index].text and messages[index].role != skipped and not self._is_familiar(index)
+        ]
         if not indices:
             return []
         texts = [(messages[i].role, messages[i].text) for i in indices]
-        quotes = await find_quotes(memory.keys.secret, texts, self._own.principal, now, memory.store.pieces)
+        async with memory.searches:
+            quotes = await find_quotes(memory.keys.secret, texts, self._own.principal, now, memory.store.pieces)
         return [quote._replace(message=indices[quote.message]) for quote in quotes]
+
+    def _is_familiar(self, index: int) -> bool:
+        return self._long_texts.get(index) in self._found.marks
 
     def _from_fork(self) -> None:
         """If a conversation reached this same point without some label, or with no counts, the history needs none."""

@@ -50,6 +50,7 @@ class Learner:
         if not self._indices and not self._found.followed:
             return lessons
         await self._inheritance.trace(self._now)
+        lessons.plain_texts = self._inheritance.plain_texts()
         if self._again:
             self._found.marks |= await self._memory.store.marks(set(self._history.marks_newest_first()))
         size = sum([_weight(messages[i]) for i in self._indices])

@@ -42,6 +42,7 @@ class Lessons:
     charges: list[FoundCharge] = field(default_factory=list)
     founders: list[str] = field(default_factory=list)  # of the counts that it now shares
     borrowed: dict[str, list[list[int]]] = field(default_factory=dict)
+    plain_texts: list[int] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)
 
     def add(self, found: FoundLabel) -> None:

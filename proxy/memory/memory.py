@@ -1,5 +1,6 @@
 """The store as seen under one policy."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from proxy.memory.keys import Keys
 from proxy.store.rows import ConversationRow
 from proxy.store.store import Store
 from rules.rulebook import Rulebook
+
+MOST_SEARCHES = 64  # for quotes, at once: each holds its messages' words while it waits for the store
 
 
 @dataclass(slots=True)
@@ -36,6 +39,7 @@ class Memory:
         self.scopes = scopes - {"conversation"}
         self.in_flight = in_flight  # unnamed conversations with a request under way in this process
         self.keys = Keys(store.hash_key)
+        self.searches = asyncio.Semaphore(MOST_SEARCHES)
 
     def refresh_keys(self) -> None:
         """A backup of another database may have been put in place."""

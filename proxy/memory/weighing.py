@@ -8,7 +8,7 @@ from proxy.memory.passages import Passage
 from proxy.memory.sketches import SHORT, WIDTH, Window, letters_in, sketch_of
 from proxy.memory.words import fewer_than
 
-PLENTY = 20  # words that are no chance, wherever in the piece they stand
+PLENTY = 32  # words that are no chance, wherever in the piece they stand
 ENOUGH = 48  # words of a long piece that are a quote even if they are not most of it
 STUMPS = 2  # words that a cut leaves broken
 SLOT = 8  # words in a template's slot, at most
@@ -66,7 +66,8 @@ def _is_filled_otherwise(overlap: Overlap, passage: Passage, kept: list[bytes]) 
         return True
 
     new = [[word for word in slot if sketch_of([word]) not in theirs] for slot in inner + outer]
-    if sum(any(map(_is_figure, slot)) for slot in new) > 1:
+    figures = [sum(map(_is_figure, slot)) for slot in new]
+    if sum(map(bool, figures)) > 1 or sum(figures) > 2:  # two values close together share one slot
         return True
 
     def values(among: Iterable[bytes]) -> int:

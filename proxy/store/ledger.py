@@ -52,6 +52,7 @@ class Ledger:
     async def flush(self) -> None:
         pending = self.pending
         # Rows that no lock covers go in the order of their keys, so that two writers cannot deadlock on them.
+        pending.marks.sort(key=lambda mark: mark.key)
         pending.pieces.sort(key=lambda piece: piece[:2])
         pending.tools.sort()
         await self._write(statements.PUT_CONVERSATIONS, pending.conversations)

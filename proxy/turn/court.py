@@ -46,7 +46,9 @@ class Court:
             settings = self.setup.settings.approvals
             # Only a program has several findings, and each call in it that asks needs the hook's word.
             asking = [use for use, finding in enumerate(findings) if _asks(finding)]
-            said = [await hooks.ask(settings.hook or "", settings.token_env, self._payload(case, use)) for use in asking]
+            said = [
+                await hooks.ask(settings.hook or "", settings.token_env, self._payload(case, use)) for use in asking
+            ]
             case.approver_said[case.asks] = max(
                 said, key=lambda answer: ("allow", "ask", "deny").index(answer.decision)
             )
