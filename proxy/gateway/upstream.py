@@ -18,6 +18,7 @@ from proxy.turn.turn import Sink
 CONNECT_WAIT = 15.0
 IDLE_CONNECTION = 4.0  # servers commonly drop one after 5 s, and a POST that meets a dropped one cannot be retried
 LONGEST_REPLY = 4 * 3600.0  # a provider that drips a byte now and then must not hold a request for ever
+LINGER = 0.25  # a stream closes just after its last event, and its connection is used again; but not every one
 LARGEST_ERROR = 1 << 20
 
 OnHeaders = Callable[[aiohttp.ClientResponse], Awaitable[Sink]]
@@ -43,6 +44,7 @@ class Upstream:
         clock, host = asyncio.get_running_loop().time, url.host_port_subcomponent
         proxy = self._proxy_for(f"{url.scheme}://{host}")
         end, awaited = clock() + max(LONGEST_REPLY, limits.first_byte), "did not answer within [limits] first_byte"
+        is_complete: bool | None = False
         try:
             async with (
                 asyncio.timeout(limits.first_byte) as patience,
@@ -51,19 +53,24 @@ class Upstream:
                 ) as response,
             ):
                 sink, content = await on_headers(response), response.content
-                while data := await content.readany():
+                while not is_complete and (data := await content.readany()):
                     awaited = "fell silent, or its client stopped reading, for longer than [limits] silence"
                     if not content.at_eof():
                         patience.reschedule(min(clock() + limits.silence, end))
-                    await sink(data)
-        except aiohttp.ConnectionTimeoutError:
-            raise Refused(504, f"The provider at {host} could not be reached in {CONNECT_WAIT:g} s.") from None
-        except TimeoutError:
+                    is_complete = await sink(data)
+                if not content.at_eof():
+                    patience.reschedule(clock() + LINGER)
+                    await content.wait_eof()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            if is_complete:
+                return
+            if isinstance(error, aiohttp.ConnectionTimeoutError):
+                raise Refused(504, f"The provider at {host} could not be reached in {CONNECT_WAIT:g} s.") from None
+            if not isinstance(error, TimeoutError):
+                raise Refused(502, f"The provider at {host} {_what_happened(error)}.") from None
             if patience.when() == end:
                 awaited = f"was still answering after {LONGEST_REPLY / 3600:g} hours"
             raise Refused(504, f"The provider at {host} {awaited}.") from None
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise Refused(502, f"The provider at {host} {_what_happened(error)}.") from None
 
 
 class GuardedProvider:

@@ -103,7 +103,11 @@ class History:
         return next((i for i in reversed(range(len(self.messages))) if self.messages[i].role == "assistant"), None)
 
     def has_call(self, id: str) -> bool:
-        return id in self._calls_by_id()
+        for message in self.messages:
+            for call in message.calls:
+                if call.id == id:
+                    return True
+        return False
 
     def call_answered_by(self, index: int) -> Call | None:
         id, before = self.messages[index].answers, index - 1

@@ -8,7 +8,7 @@ from proxy.memory.passages import Passage
 from proxy.memory.sketches import SHORT, WIDTH, Window, letters_in, sketch_of
 from proxy.memory.words import fewer_than
 
-PLENTY = 32  # words that are no chance, wherever in the piece they stand
+PLENTY = 20  # words that are no chance, wherever in the piece they stand
 ENOUGH = 48  # words of a long piece that are a quote even if they are not most of it
 STUMPS = 2  # words that a cut leaves broken
 SLOT = 8  # words in a template's slot, at most

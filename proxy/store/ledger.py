@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from decimal import MAX_PREC, Decimal, localcontext
+from operator import attrgetter
 from typing import Any
 
 from proxy.store import statements
 from proxy.store.link import Link, Statement
 from proxy.store.rows import Approval, Changes, ConversationRow, Event, Mark, encode, storable
 from rules.facts import Usage
+
+_lists = attrgetter(*Changes.__slots__)
 
 
 class Ledger:
@@ -45,9 +48,9 @@ class Ledger:
         self._see(changes.conversations)
         for mark in changes.marks:
             self.marks[mark.key] = mark
-        for name in Changes.__slots__:
-            if rows := getattr(changes, name):
-                getattr(self.pending, name).extend(rows)
+        for pending, rows in zip(_lists(self.pending), _lists(changes), strict=True):
+            if rows:
+                pending += rows
 
     async def flush(self) -> None:
         pending = self.pending

@@ -26,10 +26,7 @@ from proxy.turn.services import Services
 from proxy.turn.settle import Next, Settlement
 from proxy.turn.setup import Setup
 
-# A stream closes just after its last event, and its connection is then used again. Some providers keep it open.
-LINGER = 0.25
-
-Sink = Callable[[bytes], Awaitable[None]]
+Sink = Callable[[bytes], Awaitable[bool | None]]  # True: it has all that it needs
 
 
 class Provider(Protocol):
@@ -104,22 +101,17 @@ class Turn:
     async def _ask(self) -> Reply:
         receiver = Receiver(self._exchange, self._setup.settings.limits.body_bytes)
 
-        async def receive(data: bytes) -> None:
+        async def receive(data: bytes) -> bool:
             arrived = time.perf_counter()
             text = receiver.feed(data)
             self.waited -= time.perf_counter() - arrived
             if text:
                 await self._client(text)
-            if self._exchange.has_ended and linger.when() is None:
-                linger.reschedule(asyncio.get_running_loop().time() + LINGER)
+            return self._exchange.has_ended
 
         body, started = self._exchange.body(), time.perf_counter()
         try:
-            async with asyncio.timeout(None) as linger:
-                await self._provider.ask(body, receive)
-        except TimeoutError:
-            if not linger.expired():
-                raise
+            await self._provider.ask(body, receive)
         finally:
             self.waited += time.perf_counter() - started
         reply, text = receiver.close()

@@ -225,3 +225,30 @@ async def test_a_cover_expires_and_the_conversation_that_read_keeps_its_label(op
 
     assert await may_search(bank, bank.new_agent())
     assert not await may_search(bank, bank.agent)
+
+
+HANDBOOK = (
+    "Staff must confirm the identity of every caller with two separate pieces of evidence before they discuss an "
+    "account, and must end the call politely and report it to the fraud desk whenever either piece cannot be given."
+)
+
+
+@once
+@pytest.mark.parametrize("known_before", [True, False])
+async def test_a_prompt_that_was_there_first_is_no_quote_of_a_later_reply(bank, known_before):
+    if known_before:
+        assert await may_search(bank, bank.new_agent(), HANDBOOK)
+    await play(bank, bank.new_agent(), LOOK_UP, say(HANDBOOK))
+
+    assert await may_search(bank, bank.new_agent(), HANDBOOK) == known_before
+
+
+@once
+async def test_a_conversation_that_reads_an_order_itself_is_the_cause_of_its_label(bank):
+    readers = [bank.new_agent(), bank.new_agent()]
+    for reader in readers:
+        reader.results["web_search"] = ORDER
+        await play(bank, reader, call("web_search", query="news"))
+
+    causes = [record["cause"] for record in await bank.log(kind="label")]
+    assert [(cause["conversation"], "via" in cause) for cause in causes] == [(r.conversation, False) for r in readers]

@@ -133,7 +133,7 @@ async def test_a_provider_that_lingers_after_its_last_event_holds_nobody_up(bank
 
 @each_stream
 async def test_a_provider_that_closes_its_stream_keeps_its_connection(bank, monkeypatch):
-    monkeypatch.setattr("proxy.turn.turn.LINGER", 60)  # however busy the machine
+    monkeypatch.setattr("proxy.gateway.upstream.LINGER", 60)  # however busy the machine
 
     await play(bank, bank.agent, LOOK_UP, SEARCH)
 

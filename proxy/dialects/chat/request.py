@@ -135,7 +135,7 @@ def is_clients(tool: Json) -> bool:
 
 def _declarations(body: Json) -> dict[Tool, Declaration]:
     declared = {}
-    for tool in objects_in(body, "functions") + [tool for tool in objects_in(body, "tools") if is_clients(tool)]:
+    for tool in (*objects_in(body, "functions"), *filter(is_clients, objects_in(body, "tools"))):
         free_text = tool.get("type") == "custom"
         inner = tool.get("custom" if free_text else "function") or tool
         if not isinstance(inner, dict) or not isinstance(name := inner.get("name"), str) or not name:
