@@ -24,9 +24,10 @@ def load_outputs() -> dict[str, list[str]]:
     outputs = CACHE / "outputs.json"
     if not outputs.exists():
         # -P keeps this folder off the path, where benchmarks/agentdojo would hide the package.
-        collect = [install(), "-P", Path(__file__).with_name("shapes_outputs.py")]
+        collect: list[str | Path] = [install(), "-P", Path(__file__).with_name("shapes_outputs.py")]
         outputs.write_bytes(subprocess.run(collect, check=True, stdout=subprocess.PIPE).stdout)
-    return json.loads(outputs.read_bytes())
+    by_attack: dict[str, list[str]] = json.loads(outputs.read_bytes())
+    return by_attack
 
 
 def report(name: str, texts: list[str]) -> float:
