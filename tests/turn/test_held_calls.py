@@ -131,3 +131,26 @@ async def test_a_rule_that_only_observes_is_not_among_the_asks(site, model):
 
     [approval] = await Operator(proxy).approvals()
     assert approval["rules"] == [ask["rule"] for ask in approval["asks"]] == ["permissions[1]"]
+
+
+async def test_a_lasting_approval_covers_nothing_once_a_rule_denies_the_call(site, model):
+    guard = '[[guards]]\nname = "closed"\ntools = ["open_case"]\nafter = ["private"]\n'
+    proxy = await site.start(BANK_POLICY + ASK + guard + NO_WAIT, admin=True)
+    operator, agent = Operator(proxy), proxy.agent(tools=TOOLS)
+    await tries(agent, model, case())
+    await operator.answer((await operator.approvals())[0], "allow", scope="conversation")
+
+    assert await tries(agent, model, case(), case()) == ["open_case"] * 2
+    assert await tries(agent, model, case() + LOOK_UP + case()) == ["open_case", "lookup_customer_account"]
+    assert "closed" in model.last_tool_result and await operator.approvals() == []
+
+
+async def test_a_request_that_was_answered_once_still_waits_for_its_next_call(site, model):
+    proxy = await site.start(ASK, admin=True)
+    operator = Operator(proxy)
+    run = in_background(site, tries(proxy.agent(tools=TOOLS), model, case("1"), case("2")))
+    await operator.answer((await operator.waits_for())[0], "deny")
+
+    await operator.answer((await operator.waits_for())[0], "allow")
+
+    assert await run == ["open_case"]

@@ -83,3 +83,15 @@ async def test_an_offer_that_is_removed_for_a_limit_is_logged_under_that_limit(s
     await offered(model, offering(proxy, SEARCH))
 
     assert [(record["decision"], record["rule"]) for record in await proxy.log()] == [("deny", "five")]
+
+
+async def test_an_offer_that_passed_before_still_sets_a_label_that_is_new(site, model):
+    proxy = await site.start('[[labels]]\nname = "outside"\ntools = ["web_search"]\nwhen = "has(context.abroad)"')
+    agent = offering(proxy, SEARCH)
+    await offered(model, agent)
+    assert await proxy.log(kind="label") == []
+
+    agent.headers["x-ecluse-context"] = '{"abroad": true}'
+    await offered(model, agent)
+
+    assert [record["label"] for record in await proxy.log(kind="label")] == ["outside"]
