@@ -23,6 +23,8 @@ def parse_arguments(text: str, *, nesting: int, max_bytes: int, free_text: bool 
     try:
         value, end = _DECODER.raw_decode(text)
     except json.JSONDecodeError as error:
+        if error.pos >= len(text) or error.msg.startswith("Unterminated"):
+            raise BadArguments("are not valid JSON (they are cut off, perhaps by the limit on output tokens)") from None
         raise BadArguments(f"are not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos})") from None
     except ValueError:
         raise BadArguments("hold a number that is too long") from None

@@ -9,6 +9,7 @@ from benchmarks.speed.load import WORKLOADS, Figures, measure
 
 CLIENTS = (1, 32)
 ROUNDS = 3
+COLUMNS = ("CPU ms", "× relay", "Added p50 ms", "Added p99 ms", "First token ms", "Requests/s", "MB")
 
 Results = dict[tuple[str, int], dict[str, Figures]]  # by workload and clients, then by contender
 
@@ -35,7 +36,7 @@ async def compare(seconds: float, *, with_litellm: bool) -> Results:
 def tables(results: Results) -> Iterator[str]:
     for clients in CLIENTS:
         yield f"\n### {clients} client{'s' * (clients > 1)}\n"
-        yield "| Workload | Through | CPU ms | × relay | Added p50 ms | Added p99 ms | First token ms | Requests/s | MB |"
+        yield f"| Workload | Through | {' | '.join(COLUMNS)} |"
         yield "|---|---|--:|--:|--:|--:|--:|--:|--:|"
         for workload in WORKLOADS:
             row = results[workload.name, clients]

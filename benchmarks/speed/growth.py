@@ -21,7 +21,8 @@ async def footprint(upstream: str) -> AsyncIterator[str]:
         for start in "First start", "Later start":
             with servers.ecluse(upstream, f"{folder}/ecluse.db") as server:
                 await asyncio.sleep(1)
-                yield f"| {start}: ready, and memory when idle | {server.seconds_to_ready:.2f} s, {server.memory_mb():.0f} MB |"
+                found = f"{server.seconds_to_ready:.2f} s, {server.memory_mb():.0f} MB"
+                yield f"| {start}: ready, and memory when idle | {found} |"
     with servers.ecluse(upstream) as server:
         async with connected(server) as session:
             bodies = [Conversation(session, SMALL, reads_account=False).body("stalled") for _ in range(1000)]
@@ -50,7 +51,7 @@ async def by_turns(upstream: str) -> AsyncIterator[str]:
                 await timed(server, [old], 10, costs[0])
                 await timed(other, [young], 10, costs[1])
         long, new = costs[0].figures(server).cpu_ms, costs[1].figures(other).cpu_ms
-        yield f"| Turn 2,000 against the same bytes in a new conversation | {long:.1f} and {new:.1f} ms: {long / new - 1:+.0%} |"
+        yield f"| Turn 2,000 against the same bytes in a new conversation | {_against(long, new)} |"
 
 
 async def by_store(upstream: str) -> AsyncIterator[str]:
@@ -62,7 +63,11 @@ async def by_store(upstream: str) -> AsyncIterator[str]:
         with servers.ecluse(upstream, str(file)) as full, servers.ecluse(upstream) as empty:
             rounds = [[(await measure(server, SMALL, 32, 3)).cpu_ms for server in (full, empty)] for _ in range(6)]
         large, small = map(statistics.median, zip(*rounds[1:], strict=True))
-        yield f"| A store of a million calls against an empty one | {large:.2f} and {small:.2f} ms: {large / small - 1:+.0%} |"
+        yield f"| A store of a million calls against an empty one | {_against(large, small)} |"
+
+
+def _against(cost: float, other: float) -> str:
+    return f"{cost:.2f} and {other:.2f} ms: {cost / other - 1:+.0%}"
 
 
 def _multiply(file: Path, calls: int) -> None:
@@ -90,7 +95,7 @@ def _multiply(file: Path, calls: int) -> None:
 async def by_time(upstream: str) -> AsyncIterator[str]:
     with servers.ecluse(upstream) as server:
         memory = [await _after(server, 20_000)] + [await _after(server, 60_000) for _ in range(3)]
-    yield f"| Memory after 20,000, 80,000, 140,000 and 200,000 requests | {', '.join(f'{mb:.0f}' for mb in memory)} MB |"
+    yield f"| Memory after 20, 80, 140 and 200 thousand requests | {', '.join(f'{mb:.0f}' for mb in memory)} MB |"
 
 
 async def _after(server: Running, requests: int) -> float:

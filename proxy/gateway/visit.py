@@ -53,6 +53,9 @@ class Visit:
             return web.Response(status=CLIENT_GONE)
         except ProviderError as error:
             error.headers.update(self._own_headers())
+            if error.status == 422 and self.turn and self.turn.may_hide_calls:  # Mistral's quotes the request
+                error.body = self._dialect.error_body(*self._words_for(error))
+                error.headers["Content-Type"] = "application/json"
             response = web.Response(status=error.status, headers=error.headers, body=error.body)
         except Exception as error:
             status, message = await self._explain(error)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proxy.memory.conversation import Conversation
 from proxy.memory.history import History
 from proxy.memory.lessons import Lessons
-from rules.programs import PROGRAM_TOOL
+from rules.programs import is_program
 from rules.provenance import Evidence, Result
 from rules.rulebook import Rulebook
 
@@ -40,7 +40,7 @@ def _results(history: History) -> Iterator[Result]:
     """Those whose call is in the history. A program can return anything, so its result is no tool's."""
     for index, message in enumerate(history.messages):
         call = history.call_answered_by(index) if message.role == "tool" else None
-        if call and call.tool.name != PROGRAM_TOOL.name:  # in whichever namespace
+        if call and not is_program(call.tool):
             yield Result(call.tool, call.arguments, message.text)
 
 

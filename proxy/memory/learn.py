@@ -18,7 +18,7 @@ from rules.attempts import Attempt, read
 from rules.calls import Call, Declared, Tool
 from rules.facts import Facts
 from rules.judge import effects
-from rules.programs import PROGRAM_TOOL
+from rules.programs import is_program
 from rules.shapes import SUSPICIOUS, find_shapes
 
 FactsFor = Callable[[Sequence[Attempt], Lessons], Awaitable[Facts]]
@@ -64,7 +64,7 @@ class Learner:
             message = self._history.messages[index]
             calls = [call for call in (*message.calls, *message.hosted) if self._again or not self._is_recorded(call)]
             answered = self._history.call_answered_by(index) if message.role == "tool" else None
-            if answered and (answered.tool.name == PROGRAM_TOOL.name or self._rulebook.may_label(answered.tool)):
+            if answered and (is_program(answered.tool) or self._rulebook.may_label(answered.tool)):
                 calls.append(answered)
             for call in calls:
                 if id(call) not in self._attempts:

@@ -22,6 +22,8 @@ from rules.calls import Declared
 
 T = TypeVar("T")
 
+LITTLE = 2000  # characters, which take under a millisecond to learn from
+
 
 class Thread:
     def __init__(self, memory: Memory, caller: Caller, history: History, found: Recognition, log: Recorder) -> None:
@@ -49,6 +51,11 @@ class Thread:
         """Whether the next step could give it some of today's policy, or of its namesake under another agent."""
         conversation = self.conversation
         return conversation.has_siblings or conversation.policy not in ("", self.memory.policy)
+
+    @property
+    def has_much_to_learn(self) -> bool:
+        new = self.history.messages[self.conversation.cursor[0] :]
+        return sum([len(message.text) for message in new]) > LITTLE
 
     def let_go(self) -> None:
         self.memory.in_flight.discard(self._in_flight)

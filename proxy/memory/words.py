@@ -53,7 +53,7 @@ def fewer_than(limit: int, words: list[bytes]) -> bool:
     """Whether these are fewer than `limit` words, three Han characters counting for two."""
     if not limit <= len(words) < limit * 1.5:
         return len(words) < limit
-    han = sum(b"\xe3\x90" <= word < b"\xea" for word in words)
+    han = 0 if max(words) < b"\xe3\x90" else sum([b"\xe3\x90" <= word < b"\xea" for word in words])
     return len(words) - han / 3 < limit
 
 

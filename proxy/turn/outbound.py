@@ -35,13 +35,6 @@ class Outbound:
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
 
-    async def get_json(self, url: str, *, token: str | None = None, timeout: float = 10.0) -> Any:
-        reply = await self.fetch(url, token=token, timeout=timeout)
-        try:
-            return json.loads(reply)
-        except (ValueError, RecursionError):
-            raise OutboundError(f"{host_of(url)} did not answer with JSON") from None
-
     async def post_json(self, url: str, payload: Any, *, token: str | None = None, timeout: float = 10.0) -> Any:
         """The reply's JSON, or its text when it is not JSON: Slack answers a bare `ok`."""
         try:

@@ -43,7 +43,9 @@ class Turn:
         self._setup = setup
         self._memory = services.memory(setup)
         self._agent = self._setup.settings.agents[caller.agent]
+        exchange.request.observed = self._agent.mode == "observe"
         self._thread: Thread | None = None
+        self._learning: asyncio.Task[None] | None = None  # if it goes on while the provider thinks
         self.log = Recorder(self._setup.redactor, self._memory.policy, caller.agent, caller.principal, _request_id())
         self.hidden_rounds = 0
         self.hidden_tokens = 0
@@ -53,24 +55,33 @@ class Turn:
     def conversation(self) -> str | None:
         return self._thread.conversation.name if self._thread else self._caller.conversation
 
+    @property
+    def may_hide_calls(self) -> bool:
+        """Whether the provider's requests can hold a call that the client must never see."""
+        return bool(self.hidden_rounds or (self._thread and self._thread.conversation.has_rounds))
+
     async def run(self) -> bytes:
         """The rest of the reply, which is on record by now. Cancel it when the client goes."""
         thread = await self._recognise()
         request = self._exchange.request
         court = Court(self._setup, thread, request.model, self.log)
-        learning = asyncio.create_task(thread.learn(request.tools, court.facts))  # while the provider thinks
         try:
             await thread.splice(self._exchange)
+            # A task of its own costs more than a little learning does, but a stream's first token waits for neither.
+            if not request.hosted and (request.stream or thread.has_much_to_learn):
+                self._learning = asyncio.create_task(thread.learn(request.tools, court.facts))
+            else:
+                await thread.learn(request.tools, court.facts)
             if request.hosted:
-                await learning
                 await police_hosted_tools(court, self._exchange)
-            return await self._rounds(court, learning)
+            return await self._rounds(court)
         except Exception:
             with contextlib.suppress(StoreError):  # what the request showed is kept, whatever became of the reply
-                await learning
+                await self._learnt()
             raise
         finally:
-            learning.cancel()
+            if self._learning:
+                self._learning.cancel()
             thread.let_go()
 
     async def foresee(self) -> bytes:
@@ -85,11 +96,15 @@ class Turn:
         self._thread = await Thread.take_up(self._memory, self._caller, self._exchange, self.log, strict=strict)
         return self._thread
 
-    async def _rounds(self, court: Court, learning: Awaitable[None]) -> bytes:
+    async def _learnt(self) -> None:
+        if self._learning:
+            await self._learning
+
+    async def _rounds(self, court: Court) -> bytes:
         exchange, desk = self._exchange, Desk(court, self._services.waiting_room)
         while True:
             reply = await self._ask()
-            await learning
+            await self._learnt()
             settlement = Settlement(self._services, court, desk, exchange, reply)
             if await settlement.settle(may_ask_again=self.hidden_rounds < self._agent.max_reasks) is Next.RELEASE:
                 self.waited += desk.waited

@@ -13,7 +13,10 @@ from tests.rules.desk import Desk, guard, outcome, tool
     [
         ('{"a": 1, "\\u0061": 2}', 'repeat the key "a"'),
         ('{"a": [{"b": 1, "b": 1}]}', 'repeat the key "b"'),
-        ('{"a": 1', "not valid JSON"),
+        ('{"a": 1', "cut off"),
+        ('{"a": "b', "cut off"),
+        ("{", "cut off"),
+        ("{a}", "Expecting property name"),
         ('{"a": 1}{"a": 2}', "more text follows"),
         ('{"a": NaN}', "NaN"),
         ('{"a": 1e999}', "too large"),

@@ -40,13 +40,13 @@ async def faulty(request):
 
 @pytest.mark.parametrize(
     ("fault", "said"),
-    [("redirect", "302"), ("bomb", "8 MiB"), ("reset", "no usable reply"), ("stall", "within"), ("html", "JSON")],
+    [("redirect", "302"), ("bomb", "8 MiB"), ("reset", "no usable reply"), ("stall", "within")],
 )
 async def test_a_fault_names_the_host_and_nothing_secret(make, aiohttp_raw_server, fault, said):
     server = await aiohttp_raw_server(faulty)
     url = f"http://127.0.0.1:{server.port}/hunter/{fault}?hunter"
     with pytest.raises(OutboundError, match=rf"^127\.0\.0\.1:{server.port} .*{said}") as caught:
-        await make().get_json(url, token="hunter", timeout=0.05 if fault == "stall" else 20)
+        await make().fetch(url, token="hunter", timeout=0.05 if fault == "stall" else 20)
     assert "hunter" not in str(caught.value)
 
 
@@ -63,7 +63,7 @@ async def test_the_proxy_variables_are_honoured(make, aiohttp_raw_server, monkey
     monkeypatch.setenv("HTTP_PROXY", proxy)
     monkeypatch.setenv("NO_PROXY", "inside.example")
     outbound = make()
-    assert (await outbound.get_json("http://outside.example/a"))["Host"] == "outside.example"
+    assert (await outbound.post_json("http://outside.example/a", {}))["Host"] == "outside.example"
     assert outbound.proxy_for("http://a.inside.example/") is outbound.proxy_for("http://[::1]:9/") is None
 
 
@@ -72,8 +72,8 @@ async def test_a_private_authority_is_trusted_only_when_named(make, aiohttp_raw_
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     url = f"https://127.0.0.1:{(await aiohttp_raw_server(echo, ssl=context)).port}/"
-    assert (await make(tmp_path / "ca.pem").get_json(url, token="t"))["Authorization"] == "Bearer t"
+    assert (await make(tmp_path / "ca.pem").post_json(url, {}, token="t"))["Authorization"] == "Bearer t"
     with pytest.raises(OutboundError, match="upstream_ca"):
-        await make().get_json(url)
+        await make().post_json(url, {})
     with pytest.raises(ConfigError, match="upstream_ca"):
         make(tmp_path / "missing.pem")

@@ -112,7 +112,7 @@ class StreamReader:
         if not holds_stray_call(fields):
             return fields
         self._round.unjudged = STRAY
-        return {}
+        return fields if self._request.observed else {}
 
     def _draft_for(self, choice: Json) -> _Draft:
         index = choice.get("index") or 0

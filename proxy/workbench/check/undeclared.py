@@ -13,7 +13,7 @@ from rules.calls import HOSTED, Tool
 from rules.expressions import compile_expression
 from rules.names import matches
 from rules.policy import Guard, Permission
-from rules.programs import PROGRAM_TOOL
+from rules.programs import is_program
 from rules.rulebook import Rulebook
 
 _FIELD_IN_GLOB = re.compile(r'"([\w-]+)" ?:')
@@ -28,7 +28,7 @@ def undeclared(settings: Settings, rulebooks: Mapping[str, Rulebook], traffic: T
     for agent, rulebook in rulebooks.items():
         for tool, seen in traffic.get(agent, {}).items():
             rules = rulebook.for_tool(tool)
-            is_covered = rules.permission or rules.guards or rulebook.may_label(tool) or tool == PROGRAM_TOOL
+            is_covered = rules.permission or rules.guards or rulebook.may_label(tool) or is_program(tool)
             if not is_covered and (seen.is_declared or seen.calls):
                 message = f'agent "{agent}": no rule covers the tool "{tool}", so every call to it is allowed'
                 fix = 'If that is meant, say so: name it under [[permissions]], with decision = "allow".'

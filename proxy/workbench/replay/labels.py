@@ -17,7 +17,7 @@ from proxy.workbench.replay.policies import Former
 from proxy.workbench.traffic import tool_named
 from rules.calls import Tool
 from rules.names import matches
-from rules.programs import PROGRAM_TOOL
+from rules.programs import is_program
 from rules.rulebook import Rulebook
 from rules.shapes import SUSPICIOUS
 
@@ -131,7 +131,7 @@ class LabelBook:
 
     def _by_result(self, record: Record, tool: Tool) -> Labels:
         entries = (label for label in self._rulebooks[record["agent"]].labels if label.text and label.tools)
-        return {label.name: BY_TEXT for label in entries if tool == PROGRAM_TOOL or matches(label.tools, tool)}
+        return {label.name: BY_TEXT for label in entries if is_program(tool) or matches(label.tools, tool)}
 
     @staticmethod
     def _by_text(rulebook: Rulebook, cause: Record, tool: Tool | None) -> list[str]:

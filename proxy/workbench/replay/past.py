@@ -8,10 +8,9 @@ from proxy.audit.redaction import MASK
 from proxy.workbench.replay.policies import Former
 from rules.calls import HOSTED, Tool
 from rules.defaults import with_defaults
-from rules.expressions import Expression
+from rules.expressions import Expression, Read
 from rules.facts import Facts
-from rules.programs import PROGRAM_TOOL, parse
-from rules.reads import Read
+from rules.programs import is_program, parse
 from rules.uses import Use
 
 Record = dict[str, Any]
@@ -96,7 +95,7 @@ def is_opaque(program: Past, calls: Sequence[Past]) -> bool | None:
         for call, past in zip(parsed.calls, calls, strict=True):
             past.use.repeats = call.repeats
         if is_whole or (calls and not parsed.opaque and "program" not in record["rules"]):
-            return bool(parsed.opaque) or any(past.use.tool.name == PROGRAM_TOOL.name for past in calls)
+            return bool(parsed.opaque) or any(is_program(past.use.tool) for past in calls)
     elif is_whole:
         return True
     else:

@@ -20,7 +20,7 @@ from proxy.workbench.replay.unlogged import read_unlogged, unlogged_of
 from proxy.workbench.traffic import tool_named
 from rules.calls import HOSTED, Tool
 from rules.facts import Facts
-from rules.programs import PROGRAM_TOOL
+from rules.programs import is_program
 from rules.rulebook import Rulebook
 
 MOST_POLICIES = 64
@@ -95,7 +95,7 @@ class Replay:
         first, rulebook = pasts[0], self._rulebooks[pasts[0].record["agent"]]
         founders = self._catch_up(first, rulebook)
         is_hosted = first.use.tool.group == HOSTED
-        opaque = is_opaque(first, pasts[1:]) if first.use.tool.name == PROGRAM_TOOL.name and not is_hosted else False
+        opaque = is_opaque(first, pasts[1:]) if is_program(first.use.tool) else False
         held, sets = self._shared_labels(pasts, rulebook, is_hosted=is_hosted)
         if opaque is not False:  # it could call anything
             doubt = None if opaque else "rests on a program that is masked in the log"

@@ -13,7 +13,7 @@ from proxy.workbench.toml import comment, table, value
 from proxy.workbench.traffic import Traffic, fields_of, tools_of
 from proxy.workbench.wording import count
 from rules.calls import Tool
-from rules.programs import PROGRAM_TOOL
+from rules.programs import is_program
 
 _LABELS: dict[Role, str] = {"private": "return private data", "outside": "return text that a stranger may write"}
 _REFUSAL = (
@@ -30,7 +30,7 @@ class Draft:
         self._calls: dict[Tool, int] = {}
         self._fields: dict[Tool, list[str]] = {}
         for tool, seen in sorted(tools_of(traffic, traffic), key=lambda entry: entry[0]):
-            if tool != PROGRAM_TOOL:  # the calls inside a program are judged, each by its own name
+            if not is_program(tool):  # the calls inside a program are judged, each by its own name
                 self.guesses[tool] = self.guesses.get(tool, {}) | guess(tool, seen.outline)
                 self._calls[tool] = self._calls.get(tool, 0) + seen.calls
                 self._fields[tool] = list(fields_of(seen.outline) or {}) or self._fields.get(tool, [])
