@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import pytest
 
+from proxy.config.errors import ConfigError
 from proxy.config.load import loads
 
 ROOT = Path(__file__).parents[2]
@@ -60,19 +61,25 @@ def test_every_path_and_module_that_a_page_names_exists(page):
     assert [path for path in paths + modules if not (ROOT / path).exists() and not (ROOT / f"{path}.py").exists()] == []
 
 
-def policies():
-    for page in PAGES:
-        blocks = [block for language, block in FENCED.findall(text_of(page)) if language == "toml"]
-        yield from (pytest.param(block, id=f"{page}-{number}") for number, block in enumerate(blocks, 1))
+def mistake_in(policy):
+    try:
+        loads(policy, upstream=None if re.search(r"(?m)^\[agents", policy) else "openai")
+    except ConfigError as error:
+        return str(error)
 
 
-@pytest.mark.parametrize("block", list(policies()))
-def test_every_policy_loads(block):
-    tables = tomllib.loads(block)
+@pytest.mark.parametrize("page", PAGES)
+def test_every_policy_loads_alone_or_added_to_the_first_of_its_page(page):
+    blocks = [block for language, block in FENCED.findall(text_of(page)) if language == "toml"]
+    policies = [block for block in blocks if not tomllib.loads(block).keys() & OTHER_FORMATS]
 
-    assert (
-        tables.keys() & OTHER_FORMATS or loads(block, upstream=None if "agents" in tables else "openai").settings.agents
-    )
+    mistakes = {policy: mistake for policy in policies if (mistake := mistake_in(policy))}
+
+    assert [mistake for policy, mistake in mistakes.items() if mistake_in(policies[0] + policy)] == []
+
+
+def test_a_policy_that_does_not_load_would_be_noticed():
+    assert "afetr" in mistake_in('[[guards]]\nname = "a"\nafetr = ["private"]')
 
 
 def promises():

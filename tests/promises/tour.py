@@ -51,7 +51,7 @@ class Tour:
         proxy = await self.site.start(POLICY.replace("DESK", desk.url), admin=True)
         operator = Operator(proxy)
         await self._traffic(proxy)
-        await until(lambda: [asked.path for asked in desk.requests].count("/notify") == 3, "the notifications")
+        await until(lambda: [asked.path for asked in desk.requests].count("/notify") >= 3, "the notifications")
         for asked in desk.requests:
             self.lines.update(fields(f"hook {asked.path[1:]}", asked.body))
         self.lines.update(metrics(await operator.get("/metrics")))

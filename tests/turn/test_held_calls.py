@@ -35,19 +35,17 @@ async def test_a_rejection_holds_for_the_rest_of_its_request_and_no_longer(site,
     assert await run == ["open_case"]
 
 
-async def test_an_approval_that_is_not_used_in_time_lapses(site, model, monkeypatch):
+@pytest.mark.parametrize(("scope", "lasts"), [("call", False), ("conversation", True)])
+async def test_only_an_approval_for_the_conversation_outlasts_its_expiry(site, model, monkeypatch, scope, lasts):
     proxy = await site.start(ASK + NO_WAIT, admin=True)
     operator, agent = Operator(proxy), proxy.agent(tools=TOOLS)
     await tries(agent, model, case())
-    [first] = await operator.approvals()
-    await operator.answer(first, "allow")
+    await operator.answer((await operator.approvals())[0], "allow", scope=scope)
     real = time.time
     monkeypatch.setattr(time, "time", lambda: real() + 3601)
 
-    assert await tries(agent, model, case()) == []
-
-    [second] = await operator.approvals()
-    assert second["id"] != first["id"]
+    assert bool(await tries(agent, model, case())) is lasts
+    assert len(await operator.approvals()) == (0 if lasts else 1)
 
 
 async def test_an_approval_does_not_cover_another_tool_with_the_same_arguments(site, model):

@@ -1,5 +1,7 @@
 """The rarer ways in which a request finds its conversation, or must not."""
 
+import asyncio
+
 import openai
 import pytest
 
@@ -99,3 +101,32 @@ async def test_a_record_says_where_its_call_stood_and_whether_its_context_is_mas
 
     told = [(r["tool"], r.get("in_program"), r["context_masked"]) for r in await proxy.log(kind="call")]
     assert told == [("run_typescript", None, True), ("get_time", True, True)]
+
+
+async def test_a_point_where_two_conversations_stand_continues_neither(site, model):
+    proxy = await site.start()
+    twins = proxy.agent(), proxy.agent()
+    for twin in twins:
+        await tries(model, twin)
+    names = {twin.conversation for twin in twins}
+
+    await tries(model, twins[0])
+
+    assert len(names) == 2 and twins[0].conversation not in names
+
+
+async def test_a_continuation_that_comes_while_another_is_under_way_gets_no_hidden_round(site, model):
+    proxy = await site.start('[[guards]]\nname = "no-search"\ntools = ["web_search"]')
+    first, go_on = proxy.agent(), asyncio.Event()
+    await tries(model, first, SEARCH)
+    second = hand_over(first, proxy.agent())
+    model.will(say("One.").after(go_on), say("Two."))
+    running = asyncio.create_task(first.run("Mine."))
+    await model.was_asked(3)
+
+    await second.run("No, mine.")
+    go_on.set()
+    await running
+
+    assert [asked.tools_called for asked in model.requests[2:]] == [["web_search"], []]
+    assert first.conversation != second.conversation
