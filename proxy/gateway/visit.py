@@ -53,7 +53,7 @@ class Visit:
             return web.Response(status=CLIENT_GONE)
         except ProviderError as error:
             error.headers.update(self._own_headers())
-            if error.status == 422 and self.turn and self.turn.may_hide_calls:  # Mistral's quotes the request
+            if error.is_withheld:
                 error.body = self._dialect.error_body(*self._words_for(error))
                 error.headers["Content-Type"] = "application/json"
             response = web.Response(status=error.status, headers=error.headers, body=error.body)
@@ -109,6 +109,8 @@ class Visit:
             raise
         except Exception as error:
             reply.stop()
+            if isinstance(error, ProviderError) and turn.may_hide_calls:
+                error.withhold_if_quoting()
             if not reply.has_begun:
                 raise
             self.status, message = await self._explain(error)
