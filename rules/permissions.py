@@ -34,9 +34,9 @@ class PermissionRule:
 
     def _decide(self, args: Any) -> Decision:
         texts = {json.dumps(args, sort_keys=True, ensure_ascii=False, separators=spacing) for spacing in _SPACINGS}
-        if _any_match(self.permission.denylist, texts):
+        if _any_match(_however_spaced(self.permission.denylist), texts):
             return "deny"
-        if _any_match(self.permission.sensitive, texts):
+        if _any_match(_however_spaced(self.permission.sensitive), texts):
             return "ask"
         if self.permission.allowlist:
             return "allow" if _any_match(self.permission.allowlist, texts) else "ask"
@@ -46,6 +46,11 @@ class PermissionRule:
         if decision == "ask" and "reason" not in self.permission.model_fields_set:
             return _NEEDS_APPROVAL
         return self.permission.reason.replace("{tool}", str(tool))
+
+
+def _however_spaced(globs: tuple[str, ...]) -> tuple[str, ...]:
+    """A glob that refuses must not fail for having a space in one place and none in another."""
+    return (*globs, *[glob.replace('": ', '":').replace(', "', ',"') for glob in globs])
 
 
 def _any_match(globs: tuple[str, ...], texts: set[str]) -> bool:

@@ -50,6 +50,8 @@ def _share_needed(overlap: Overlap, passage: Passage, kept: list[bytes], added: 
     if not fewer_than(PLENTY, kept):
         return 0.5
     ends = sum(missing <= 1 for missing in overlap.missing())  # a word at an end may have run into its neighbour
+    if added > STUMPS and fewer_than(SHORT, kept):
+        return 1.0  # a set phrase around other words, such as a cross-reference
     if ends == 2:
         return 0.45 if added <= STUMPS else 0.55
     stands_alone = len(passage.words) <= len(kept) + STUMPS

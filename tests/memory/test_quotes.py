@@ -87,6 +87,12 @@ async def test_phrases_with_other_words_between_them_are_no_quote(table):
     assert await table.labels(f"{part(0, 9)} [some more words truncated] {part(17, 22)}") == {"source"}
 
 
+async def test_a_set_phrase_around_other_words_is_no_quote(table):
+    table.record(part(0, 16))
+    assert await table.labels(f"{prose(6, 1)} {part(0, 6)} {prose(4, 3)} {part(11, 16)}") == set()
+    assert await table.labels(f"{prose(6, 1)} {part(0, 6)} {part(11, 16)}") == {"source"}
+
+
 async def test_both_ends_of_a_piece_need_less_only_if_they_meet(table):
     table.record(part(0, 34))
     assert await table.labels(f"{part(0, 8)} {part(26, 34)}") == {"source"}

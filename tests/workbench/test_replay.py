@@ -43,7 +43,7 @@ def test_a_new_rule_lists_what_it_would_have_refused_and_writes_nothing(bench):
     assert "allow -> deny, by g" in done.stdout and "4 calls: 3 unchanged, 1 changed, 0 cannot" in done.stdout
     assert "\x1b" not in done.stdout and bench.log() == before
     assert (done.exit_code, bench.run("replay", "--strict").exit_code) == (0, 1)
-    assert replayed(bench, "--tool", "send", "--since", "1h") == [("send", "deny")]
+    assert replayed(bench, "--tool", "client.send", "--since", "1h") == [("send", "deny")]
     assert replayed(bench, "--conversation", "other") == []
 
 

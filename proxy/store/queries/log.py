@@ -28,6 +28,10 @@ class Filter:
     kind: str | None = None
     since: float | None = None
 
+    def __post_init__(self) -> None:
+        if self.tool:  # a policy may say `client.x`, which is logged as `x`
+            object.__setattr__(self, "tool", self.tool.removeprefix("client."))
+
 
 class Logged(NamedTuple):
     id: int
