@@ -50,6 +50,12 @@ def test_within_a_permission_the_strictest_list_comes_first(args, expected):
     assert desk.decision("deploy", args) == expected
 
 
+@pytest.mark.parametrize(("service", "expected"), [("db", "deny"), ("web", "allow")])
+def test_a_denylist_holds_however_it_is_spaced(service, expected):
+    desk = Desk("""[[permissions]]\ndenylist = ['{"env": "prod","service":"db"}']""")
+    assert desk.decision("deploy", {"service": service, "env": "prod"}) == expected
+
+
 def test_a_permission_keeps_its_number_in_the_file():
     desk = Desk('[[permissions]]\nagents = ["other"]\ndecision = "allow"\n[[permissions]]\ndecision = "deny"')
     assert objections(desk.verdict("f"))[0][:3] == ("permissions[2]", "deny", "Tool call denied by permission policy")
