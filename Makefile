@@ -4,9 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CONFIG ?= config.example.toml
 
-# The first of these interpreters that is at least version 3.$(1).
+# The first of these interpreters that is at least version 3.$(1). For 3.15, two dependencies have no wheels yet.
 find_python = $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, $(1)))' 2>/dev/null && echo $$python && break; done)
+	$$python -c 'import sys; sys.exit(not $(1) <= sys.version_info[1] < 15)' 2>/dev/null && echo $$python && break; done)
 PYTHON ?= $(or $(call find_python,11),python3)
 MISTRAL_PYTHON ?= $(or $(call find_python,12),python3)
 
