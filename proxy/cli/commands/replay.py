@@ -50,6 +50,7 @@ def command(
     with reported():
         replay = Replay(config)
     most = limit if limit is not None else sys.maxsize if as_json else 50
+    wanted["tool"] = wanted["tool"] and wanted["tool"].removeprefix("client.")
     filters, earliest = {name: value for name, value in wanted.items() if value is not None}, iso(max(since or 0, 0))
 
     async def work(store: "Store") -> None:
