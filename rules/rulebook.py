@@ -26,6 +26,7 @@ class Needs(NamedTuple):
     limits: tuple[Guard, ...]
     data: frozenset[str]
     provenance: bool
+    hooks: bool
 
 
 class ToolRules(NamedTuple):
@@ -36,6 +37,7 @@ class ToolRules(NamedTuple):
     labels: tuple[CallLabel, ...]
     labels_by_name: tuple[str, ...]
     labels_need_arguments: bool
+    may_label: bool  # by the call, or by the text of its result
     expressions: tuple[Expression, ...]
     needs: Needs
 
@@ -98,7 +100,7 @@ class Rulebook:
         return self.for_tool(tool).labels_by_name
 
     def may_label(self, tool: Tool) -> bool:
-        return bool(self.for_tool(tool).labels) or any(_names(label.tools, tool) for label in self._text_labels)
+        return self.for_tool(tool).may_label
 
     def labels_in_text(self, text: str, tools: Sequence[Tool] | None) -> list[tuple[str, str]]:
         """(label, pattern) for a user message (no `tools`), or for the result of these tools.
@@ -118,14 +120,16 @@ class Rulebook:
         entries = (entry for entry in self.labels if entry.name == label and entry.scope != "conversation")
         return list(dict.fromkeys((entry.scope, entry.expires) for entry in entries))
 
-    def needs(self, attempt: "Attempt") -> Needs:
-        if len(attempt.uses) == 1:
-            return self.for_tool(attempt.call.tool).needs
-        each = [self.for_tool(tool).needs for tool in dict.fromkeys(use.tool for use in attempt.uses)]
+    def needs(self, *attempts: "Attempt") -> Needs:
+        if len(attempts) == 1 and len(attempts[0].uses) == 1:
+            return self.for_tool(attempts[0].call.tool).needs
+        tools = dict.fromkeys(use.tool for attempt in attempts for use in attempt.uses)
+        each = [self.for_tool(tool).needs for tool in tools]
         return Needs(
             tuple({guard.name: guard for needs in each for guard in needs.limits}.values()),
             frozenset(name for needs in each for name in needs.data),
             any(needs.provenance for needs in each),
+            any(needs.hooks for needs in each),
         )
 
     def _select(self, tool: Tool) -> ToolRules:
@@ -147,11 +151,13 @@ class Rulebook:
             labels=labels,
             labels_by_name=tuple(dict.fromkeys(label.name for label in labels if label.when is None)),
             labels_need_arguments=any(label.when for label in labels),
+            may_label=bool(labels) or any(_names(label.tools, tool) for label in self._text_labels),
             expressions=expressions,
             needs=Needs(
                 tuple(rule.guard for rule in guards if rule.guard.is_limit),
                 frozenset(name for expression in expressions for name in expression.reads.data),
                 any(expression.uses_provenance for expression in expressions),
+                any(rule.guard.hook for rule in guards),
             ),
         )
 

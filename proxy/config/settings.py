@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Annotated, Literal, Self, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
@@ -208,7 +209,7 @@ class Limits(Setting):
     silence: Period = 300.0
     hook: Period = 5.0
 
-    @property
+    @cached_property
     def body_bytes(self) -> int:
         return max(1, int(self.body_mib * MIB))
 

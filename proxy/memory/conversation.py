@@ -4,6 +4,8 @@ import secrets
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import attrgetter
 from typing import Any, Self
 
 from proxy.memory.keys import family_of
@@ -33,6 +35,7 @@ _STATE = (
     "borrowed",
     "all_borrowed",
 )
+_state_of = attrgetter(*_STATE)
 
 
 @dataclass(slots=True)
@@ -67,7 +70,8 @@ class Conversation:
         return cls(*row[:7], **decode(row.state))
 
     def to_row(self) -> ConversationRow:
-        state = encode({name: value for name in _STATE if (value := getattr(self, name))})
+        values = _state_of(self)
+        state = encode(dict(compress(zip(_STATE, values, strict=True), values)))  # those that are set
         return ConversationRow(
             self.family, self.agent, self.name, self.principal, self.created, self.touched, self.seen, state
         )

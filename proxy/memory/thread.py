@@ -135,8 +135,10 @@ class Thread:
             entry.stand_at(point)
 
     def _refs(self, outcome: Outcome) -> set[int]:
-        tokens = [ref for echo in outcome.echoes for ref in echo.message.refs]
-        return {self.memory.keys.number("ref", token) for token in (*tokens, outcome.reply_id) if token}
+        tokens = [outcome.reply_id]
+        for echo in outcome.echoes:
+            tokens += echo.message.refs
+        return {self.memory.keys.number("ref", token) for token in tokens if token} if any(tokens) else set()
 
     def _points(self, outcome: Outcome) -> Sequence[int]:
         """Of several choices the first stands last, so that it is the one that continues; the others fork."""

@@ -42,9 +42,7 @@ class Server:
         self._environ = environ
         self._tls = tls_context(services.setup.config)
         self._sites: list[web.SockSite] = []
-        self.gateway.listeners.append(self._count)
-        self.store.writer.listeners += [self.metrics.committed, self.news.committed]
-        self.news.listeners.append(self.metrics.recorded)
+        self.store.writer.listeners.append(self.news.committed)
 
     async def health(self, request: web.BaseRequest) -> web.Response:
         if request.path == "/readyz":
@@ -86,6 +84,7 @@ class Server:
         if self.console_url:
             from proxy.admin.app import make_app, sign_in_link
 
+            self._keep_metrics()
             given = setup.secrets.get(setup.settings.server.admin_token_env)
             self.sign_in_link = f"{self.console_url}/" if given else sign_in_link(self.console_url, made_token)
             app = make_app(self.services, admin_token=given or made_token, health=self.health, metrics=self._scrape)
@@ -105,6 +104,11 @@ class Server:
         for listener in sockets:
             self._sites.append(web.SockSite(runner, listener, ssl_context=self._tls, backlog=BACKLOG))
             await self._sites[-1].start()
+
+    def _keep_metrics(self) -> None:
+        self.gateway.listeners.append(self._count)
+        self.store.writer.listeners.append(self.metrics.committed)
+        self.news.listeners.append(self.metrics.recorded)
 
     def _count(self, visit: Visit, _: float) -> None:
         self.metrics.answered(visit.agent or "", visit.api, visit.status, visit.added, visit.turn)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from decimal import MAX_PREC, Decimal, localcontext
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from proxy.store import statements
@@ -48,15 +48,14 @@ class Ledger:
         self._see(changes.conversations)
         for mark in changes.marks:
             self.marks[mark.key] = mark
-        for pending, rows in zip(_lists(self.pending), _lists(changes), strict=True):
-            if rows:
-                pending += rows
+        for pending, rows in filter(itemgetter(1), zip(_lists(self.pending), _lists(changes), strict=True)):
+            pending += rows
 
     async def flush(self) -> None:
         pending = self.pending
         # Rows that no lock covers go in the order of their keys, so that two writers cannot deadlock on them.
-        pending.marks.sort(key=lambda mark: mark.key)
-        pending.pieces.sort(key=lambda piece: piece[:2])
+        pending.marks.sort(key=itemgetter(0))
+        pending.pieces.sort(key=itemgetter(0, 1))
         pending.tools.sort()
         await self._write(statements.PUT_CONVERSATIONS, pending.conversations)
         await self._write(statements.TOUCH, pending.touched)

@@ -31,10 +31,10 @@ class Court:
         thread, caller = self.thread, self.thread.caller
         labels = frozenset(thread.conversation.labels)
         facts = Facts(caller.agent, time.time(), self._model, caller.principal, caller.context, labels)
-        needs = [self.rulebook.needs(attempt) for attempt in attempts]
-        if sources := {name for need in needs for name in need.data}:
-            facts.data = await self.setup.data.read(sources, caller.principal)
-        if any(need.provenance for need in needs):
+        needs = self.rulebook.needs(*attempts)
+        if needs.data:
+            facts.data = await self.setup.data.read(needs.data, caller.principal)
+        if needs.provenance:
             self._evidence = self._evidence or evidence(thread.history, thread.conversation, lessons)
             facts.evidence = self._evidence
         return facts

@@ -17,6 +17,7 @@ from proxy.turn.court import Court
 from proxy.turn.services import Services
 from rules.attempts import read
 from rules.facts import Facts
+from rules.rulebook import Needs
 
 
 class Next(Enum):
@@ -33,6 +34,7 @@ class Settlement:
         self._choices: list[list[Case]] = []
         self._cases: list[Case] = []
         self._keys: dict[str, int | None] = {}  # of the ids that the client would get
+        self._needs: Needs
         self._if_all_pass: tuple[list[list[Ruling]], Outcome]
         self.rulings: list[list[Ruling]] = []
 
@@ -41,18 +43,19 @@ class Settlement:
         court, thread = self._court, self._thread
         size = await self._read_calls()
         attempts = [case.attempt for case in self._cases]
+        self._needs = court.rulebook.needs(*attempts)
         self.rulings = self._rule()
         self._if_all_pass = self.rulings, self._exchange.outcome(self.rulings)
         await self._handouts.prepare([echo.message.text for echo in self._if_all_pass[1].echoes], attempts)
-        limits = {guard.name: guard for attempt in attempts for guard in court.rulebook.needs(attempt).limits}
+        limits = self._needs.limits
         marks = [*thread.reply_marks(self._if_all_pass[1]), *filter(None, self._keys.values())]
         marks += thread.pause_marks() if attempts else ()
-        locks = [counts.lock_of(guard) for guard in limits.values()]
+        locks = list(map(counts.lock_of, limits))
         facts = await court.facts(attempts, thread.lessons)
 
         async def judge_and_record(entry: Entry) -> Next | Case:
             facts.now, facts.labels = entry.now, frozenset(entry.causes())
-            facts.usage = await entry.usage(limits.values()) if limits else {}
+            facts.usage = await entry.usage(limits) if limits else {}
             return await self._judge(entry, facts) or self._record(entry, may_ask_again=may_ask_again)
 
         while True:
@@ -104,9 +107,9 @@ class Settlement:
     async def _rehearse(self, facts: Facts, size: int) -> None:
         """Do what is slow before the lock is taken: ask the guards' hooks, and judge large inputs in a thread."""
         court = self._court
-        if any(court.rulebook.needs(case.attempt).provenance for case in self._cases):
+        if self._needs.provenance:
             size += sum([len(message.text) for message in self._thread.history.messages])
-        if size < LARGE and not any(self._has_hook(case) for case in self._cases):
+        if size < LARGE and not self._needs.hooks:
             return
 
         def judge_all() -> Case | None:
@@ -118,10 +121,6 @@ class Settlement:
 
         while case := await sized(size, judge_all):
             await court.consult(case)
-
-    def _has_hook(self, case: Case) -> bool:
-        for_tool = self._court.rulebook.for_tool
-        return any(rule.guard.hook for use in case.attempt.uses for rule in for_tool(use.tool).guards)
 
     async def _judge(self, entry: Entry, facts: Facts) -> Case | None:
         court, desk = self._court, self._desk

@@ -28,6 +28,8 @@ from proxy.turn.setup import Setup
 
 Sink = Callable[[bytes], Awaitable[bool | None]]  # True: it has all that it needs
 
+OPENING = 2048  # bytes
+
 
 class Provider(Protocol):
     async def ask(self, body: bytes, receive: Sink) -> None:
@@ -46,6 +48,7 @@ class Turn:
         exchange.request.observed = self._agent.mode == "observe"
         self._thread: Thread | None = None
         self._learning: asyncio.Task[None] | None = None  # if it goes on while the provider thinks
+        self._has_spoken = False
         self.log = Recorder(self._setup.redactor, self._memory.policy, caller.agent, caller.principal, _request_id())
         self.hidden_rounds = 0
         self.hidden_tokens = 0
@@ -117,11 +120,11 @@ class Turn:
         receiver = Receiver(self._exchange, self._setup.settings.limits.body_bytes)
 
         async def receive(data: bytes) -> bool:
-            arrived = time.perf_counter()
-            text = receiver.feed(data)
-            self.waited -= time.perf_counter() - arrived
-            if text:
-                await self._client(text)
+            if len(data) > 2 * OPENING and self._exchange.request.stream and not self._has_spoken:
+                await self._relay(receiver, data[:OPENING])  # a burst's first words need not wait for the rest
+                await asyncio.sleep(0)  # the loop sends what was written when its pass ends
+                data = data[OPENING:]
+            await self._relay(receiver, data)
             return self._exchange.has_ended
 
         body, started = self._exchange.body(), time.perf_counter()
@@ -133,6 +136,14 @@ class Turn:
         if text:
             await self._client(text)
         return reply
+
+    async def _relay(self, receiver: Receiver, data: bytes) -> None:
+        arrived = time.perf_counter()
+        text = receiver.feed(data)
+        self.waited -= time.perf_counter() - arrived
+        if text:
+            self._has_spoken = True
+            await self._client(text)
 
 
 def _request_id() -> str:

@@ -118,7 +118,7 @@ def test_what_the_proxy_must_fetch():
     desk = Desk(TOTAL + guard('tools = ["mail"]\nrequire = "from_user(args.to) || args.to in data.staff"'))
     needs = desk.rulebook.needs(desk.attempt("run_typescript", {"code": "tools.a.pay({}); tools.a.mail({})"}))
     assert ([limit.name for limit in needs.limits], needs.data, needs.provenance) == (["total"], {"staff"}, True)
-    assert desk.rulebook.needs(desk.attempt("search")) == ((), frozenset(), False)
+    assert desk.rulebook.needs(desk.attempt("search")) == ((), frozenset(), False, False)
 
 
 def test_a_call_in_a_history_labels_and_counts_whatever_the_verdict():

@@ -13,6 +13,8 @@ from rules.calls import CLIENT, Call, Declared, Tool
 
 CALL_FIELDS = ("tool_calls", "function_call")
 ARGUMENTS_OF = {"function": "arguments", "custom": "input"}
+_INNER_FIELDS = frozenset({"name", *ARGUMENTS_OF.values()})
+_CONTAINERS = (dict, list)
 _LIKE_A_CALL = frozenset({"toolcalls", "toolcall", "functioncall", "functioncalls", "tooluse", "customtoolcall"})
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
@@ -76,10 +78,10 @@ def inner_of(entry: Json) -> tuple[str, Json]:
 
 def calls_in(holder: Json) -> list[WireCall]:
     """The calls of a whole message."""
-    calls = [read_call(entry) for entry in entries_in(holder)]
+    calls = list(map(read_call, entries_in(holder)))
     if holder.get("function_call") is not None:
         calls.append(read_call({"function": holder["function_call"]}, legacy=True))
-    return [call for call in calls if call is not None]
+    return list(filter(None, calls))
 
 
 def read_call(entry: Json, *, legacy: bool = False) -> WireCall | None:
@@ -90,8 +92,9 @@ def read_call(entry: Json, *, legacy: bool = False) -> WireCall | None:
         raise BadReply("it holds a tool call of an unknown type")
     if kind == "custom" and not isinstance(arguments, str | None):
         raise BadReply("it holds a custom tool call whose input is not text")
-    if any(entry.get(key) not in (None, inner.get(key)) for key in ("name", "arguments", "input")):
-        raise BadReply("it holds a tool call that can be read in two ways")
+    for key in entry.keys() & _INNER_FIELDS:
+        if entry[key] not in (None, inner.get(key)):
+            raise BadReply("it holds a tool call that can be read in two ways")
     if not isinstance(arguments, str):
         arguments = "" if arguments is None else jsonio.as_written(arguments)
     call_id = id_text(entry.get("id"))
@@ -125,24 +128,26 @@ def with_calls(message: Json, calls: list[tuple[WireCall, Json]]) -> Json:
 
 
 def without(holder: Json, keys: Any) -> Json:
-    return {key: value for key, value in holder.items() if key not in keys}
+    rest = dict(holder)
+    for key in rest.keys() & keys:
+        del rest[key]
+    return rest
 
 
-def holds_stray_call(value: Any) -> bool:
+def holds_stray_call(*values: Any) -> bool:
     """Whether something shaped like a call stands where none belongs. Some parsers ignore the case of keys."""
-    waiting = [value]
-    while waiting:
-        value = waiting.pop()
+    found = list(values)
+    for value in found:
         if isinstance(value, list):
-            waiting += value
-        elif isinstance(value, dict):
-            if isinstance(kind := value.get("type"), str) and _like_a_call(kind):
+            found += value
+        elif value and isinstance(value, dict):
+            if "type" in value and isinstance(kind := value["type"], str) and _like_a_call(kind):
                 return True
             for key, item in value.items():
-                if item and isinstance(item, (dict, list)):
+                if isinstance(item, _CONTAINERS) and item:
                     if _like_a_call(key):
                         return True
-                    waiting.append(item)
+                    found.append(item)
     return False
 
 

@@ -30,13 +30,13 @@ def _messages(items: list[Any]) -> list[Message]:
     for item in items:
         try:  # the hot paths: a message in one of the three shapes that nearly all have
             role, text, size = item["role"], item["content"], len(item)
-            if type(text) is str and size == 2:
+            if size == 2 and type(text) is str:
                 messages.append(Message(_SPEAKERS[role], text))
                 continue
-            if type(text) is str and size == 3 and role == "tool" and type(id := item["tool_call_id"]) is str:
+            if role == "tool" and size == 3 and type(text) is type(id := item["tool_call_id"]) is str:
                 messages.append(Message("tool", text, (), id))
                 continue
-            if (text is None or type(text) is str) and size == 3 and role == "assistant":
+            if role == "assistant" and size == 3 and (text is None or type(text) is str):
                 messages.append(Message("assistant", text or "", _plain_calls(item["tool_calls"])))
                 continue
         except (KeyError, TypeError):

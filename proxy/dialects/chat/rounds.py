@@ -39,11 +39,10 @@ class Choice:
 
     def is_untouched(self, rulings: Sequence[Ruling]) -> bool:
         """Whether it can go out as it came: each call under its own id, with a finish reason that has agents run it."""
-        if any(ruling.refusal is not None for ruling in rulings):
-            return False
-        if self.calls and self.finish not in (*_CALLING, self.finish_for(rulings, observed=False)):
-            return False
-        return all(wire.legacy or ruling.client_id == wire.call.id for wire, ruling in self.released(rulings))
+        for wire, ruling in zip(self.calls, rulings, strict=True):
+            if ruling.refusal is not None or not (wire.legacy or ruling.client_id == wire.call.id):
+                return False
+        return not self.calls or self.finish in _CALLING or self.finish == self.finish_for(rulings, observed=False)
 
 
 @dataclass(slots=True)

@@ -39,25 +39,26 @@ def read_round(raw: bytes, request: Request, bounds: Bounds) -> Round:
     said = Round(without(body, ("choices", "usage")), [], body.get("usage"), raw=raw if plain else None)
     for index, choice in enumerate(written):
         said.choices.append(_read_choice(index, choice, said, request, bounds))
-    if holds_stray_call([said.head, said.usage]):
+    if holds_stray_call(said.head, said.usage):
         said.unjudged = STRAY
     return said
 
 
 def _read_choice(index: int, choice: Json, said: Round, request: Request, bounds: Bounds) -> Choice:
-    steps, listed = _split_hosted_steps(messages_in(choice), request)
+    steps, listed = _split_hosted_steps(messages_in(choice), request) if "messages" in choice else ([], [])
     single = [checked_message(choice[key]) for key in ("message", "delta") if choice.get(key) is not None]
     calls: list[WireCall] = []
+    bare: list[Json] = []
     for holder in single + listed:
         found = calls_in(holder)
         if len(calls) + len(found) > 2 * bounds.calls_per_reply:  # each may stand twice
             raise too_many_calls(bounds.calls_per_reply)
-        calls += [call for call in found if not any(_is_copy(call, other) for other in calls)]
+        calls += [call for call in found if not any(_is_copy(call, other) for other in calls)] if calls else found
+        bare.append(without(holder, CALL_FIELDS))
         if holder.get("tool_calls") == [] and not request.observed:  # clients would echo it, and OpenAI refuses that
             said.raw = None
-    bare = [without(holder, CALL_FIELDS) for holder in single + listed]
     extras = without(choice, _OWN_FIELDS)
-    if holds_stray_call([bare, extras, [without(step, ("tool_calls",)) for step in steps]]):
+    if holds_stray_call(*bare, extras, *[without(step, ("tool_calls",)) for step in steps]):
         said.unjudged = STRAY
     message = bare[0] if single else merged_message(by_field(part for part in bare if part.get("role") != "tool"))
     holders = ("message",) if not choice.get("messages") else ("message", "messages") if single else ("messages",)

@@ -10,6 +10,7 @@ from proxy.dialects.chat.rounds import SPELLING, Choice, Round
 from proxy.dialects.neutral import Json, Request, Ruling, Rulings
 
 _IN_EVERY_CHUNK = ("system_fingerprint", "service_tier")  # OpenAI's accumulator keeps only the last chunk's
+_IDENTITY = (("id", str), ("created", int), ("model", str))
 _NOT_PASSED = SPELLING | {"id", "object", "created", "model", "choices", "usage"}
 
 
@@ -21,9 +22,9 @@ class Identity:
         self._seen: Json = {}
 
     def learn(self, head: Json) -> None:
-        for key, kind in ("id", str), ("created", int), ("model", str):
-            if key not in self._seen and type(head.get(key)) is kind and head[key]:
-                self._seen[key] = head[key]
+        for key, kind in _IDENTITY:
+            if key not in self._seen and type(value := head.get(key)) is kind and value:
+                self._seen[key] = value
 
     def fields(self, kind: str) -> Json:
         seen = self._seen
