@@ -1,5 +1,7 @@
 """Server-sent events: a splitter that takes bytes in pieces of any size, and the frames that the proxy writes."""
 
+from itertools import repeat
+
 BOM = b"\xef\xbb\xbf"
 
 Event = tuple[bytes, bytes]  # its name (empty if it has none) and its data
@@ -28,14 +30,14 @@ class Splitter:
         held.append(data)
         if not ends_an_event:
             return []
-        *blocks, rest = self._take().split(b"\n\n")
+        whole, _, rest = self._take().rpartition(b"\n\n")
         if rest:
             held.append(rest)
-        return _events(blocks)
+        return _events(whole)
 
     def close(self) -> list[Event]:
         """A last event that no blank line ended. Its reader finds out whether it is whole."""
-        return _events([self._take()])
+        return _events(self._take())
 
     def _take(self) -> bytes:
         text = b"".join(self._held)
@@ -46,16 +48,12 @@ class Splitter:
         return text
 
 
-def _events(blocks: list[bytes]) -> list[Event]:
-    events = []
-    for block in blocks:
-        if block[:6] == b"data: " and 10 not in block:  # one line, as nearly all are
-            name, data = b"", block[6:]
-        else:
-            name, data = _fields(block)
-        if data and not data.isspace():
-            events.append((name, data))
-    return events
+def _events(text: bytes) -> list[Event]:
+    if text.startswith(b"data: "):
+        lines = text[6:].split(b"\n\ndata: ")
+        if b"\n" not in b"".join(lines):  # each event is one line of data, as in nearly every chat stream
+            return list(zip(repeat(b""), filter(bytes.strip, lines)))
+    return [event for event in map(_fields, text.split(b"\n\n")) if event[1].strip()]
 
 
 def _fields(block: bytes) -> Event:

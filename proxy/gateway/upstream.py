@@ -20,6 +20,7 @@ IDLE_CONNECTION = 4.0  # servers commonly drop one after 5 s, and a POST that me
 LONGEST_REPLY = 4 * 3600.0  # a provider that drips a byte now and then must not hold a request for ever
 LINGER = 0.25  # a stream closes just after its last event, and its connection is used again; but not every one
 LARGEST_ERROR = 1 << 20
+OPENING = 2048  # bytes
 
 OnHeaders = Callable[[aiohttp.ClientResponse], Awaitable[Sink]]
 
@@ -27,6 +28,7 @@ OnHeaders = Callable[[aiohttp.ClientResponse], Awaitable[Sink]]
 class Upstream:
     def __init__(self, outbound: Outbound) -> None:
         self._proxy_for = lru_cache(maxsize=256)(outbound.proxy_for)
+        self._under_way = 0
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION, ssl=outbound.trust or True),
             cookie_jar=aiohttp.DummyCookieJar(),  # one caller's cookies are not another's
@@ -45,6 +47,7 @@ class Upstream:
         proxy = self._proxy_for(f"{url.scheme}://{host}")
         end, awaited = clock() + max(LONGEST_REPLY, limits.first_byte), "did not answer within [limits] first_byte"
         is_complete: bool | None = False
+        self._under_way += 1
         try:
             async with (
                 asyncio.timeout(limits.first_byte) as patience,
@@ -53,11 +56,16 @@ class Upstream:
                 ) as response,
             ):
                 sink, content = await on_headers(response), response.content
-                while not is_complete and (data := await content.readany()):
+                # A burst's first words go ahead of the rest, unless others would have to wait for the second write.
+                opens = self._under_way == 1 and response.content_type == "text/event-stream"
+                while not is_complete and (data := await (content.read(OPENING) if opens else content.readany())):
                     awaited = "fell silent, or its client stopped reading, for longer than [limits] silence"
                     if not content.at_eof():
                         patience.reschedule(min(clock() + limits.silence, end))
                     is_complete = await sink(data)
+                    if opens:
+                        opens = False
+                        await asyncio.sleep(0)  # the loop sends what was written when its pass ends
                 if not content.at_eof():
                     patience.reschedule(clock() + LINGER)
                     await content.wait_eof()
@@ -71,6 +79,8 @@ class Upstream:
             if patience.when() == end:
                 awaited = f"was still answering after {LONGEST_REPLY / 3600:g} hours"
             raise Refused(504, f"The provider at {host} {awaited}.") from None
+        finally:
+            self._under_way -= 1
 
 
 class GuardedProvider:

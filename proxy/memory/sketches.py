@@ -48,7 +48,7 @@ def letters_in(words: list[bytes]) -> int:
 
 def ranks_of(words: list[bytes]) -> list[int]:
     """A number for each shingle. Both sides favour the low ones, and so meet without sharing any context."""
-    return list(map(crc32, words[3:], map(crc32, words[2:], map(crc32, words[1:], map(crc32, words)))))
+    return list(map(crc32, map(b"".join, zip(words, words[1:], words[2:], words[3:], strict=False))))
 
 
 def phrase(words: list[bytes]) -> bytes:

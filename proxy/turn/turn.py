@@ -28,8 +28,6 @@ from proxy.turn.setup import Setup
 
 Sink = Callable[[bytes], Awaitable[bool | None]]  # True: it has all that it needs
 
-OPENING = 2048  # bytes
-
 
 class Provider(Protocol):
     async def ask(self, body: bytes, receive: Sink) -> None:
@@ -48,7 +46,6 @@ class Turn:
         exchange.request.observed = self._agent.mode == "observe"
         self._thread: Thread | None = None
         self._learning: asyncio.Task[None] | None = None  # if it goes on while the provider thinks
-        self._has_spoken = False
         self.log = Recorder(self._setup.redactor, self._memory.policy, caller.agent, caller.principal, _request_id())
         self.hidden_rounds = 0
         self.hidden_tokens = 0
@@ -72,7 +69,7 @@ class Turn:
             await thread.splice(self._exchange)
             # A task of its own costs more than a little learning does, but a stream's first token waits for neither.
             if not request.hosted and (request.stream or thread.has_much_to_learn):
-                self._learning = asyncio.create_task(thread.learn(request.tools, court.facts))
+                self._learning = asyncio.create_task(self._learn_meanwhile(court))
             else:
                 await thread.learn(request.tools, court.facts)
             if request.hosted:
@@ -99,6 +96,10 @@ class Turn:
         self._thread = await Thread.take_up(self._memory, self._caller, self._exchange, self.log, strict=strict)
         return self._thread
 
+    async def _learn_meanwhile(self, court: Court) -> None:
+        await asyncio.sleep(0)  # the request goes out first
+        await court.thread.learn(self._exchange.request.tools, court.facts)
+
     async def _learnt(self) -> None:
         if self._learning:
             await self._learning
@@ -120,11 +121,11 @@ class Turn:
         receiver = Receiver(self._exchange, self._setup.settings.limits.body_bytes)
 
         async def receive(data: bytes) -> bool:
-            if len(data) > 2 * OPENING and self._exchange.request.stream and not self._has_spoken:
-                await self._relay(receiver, data[:OPENING])  # a burst's first words need not wait for the rest
-                await asyncio.sleep(0)  # the loop sends what was written when its pass ends
-                data = data[OPENING:]
-            await self._relay(receiver, data)
+            arrived = time.perf_counter()
+            text = receiver.feed(data)
+            self.waited -= time.perf_counter() - arrived
+            if text:
+                await self._client(text)
             return self._exchange.has_ended
 
         body, started = self._exchange.body(), time.perf_counter()
@@ -136,14 +137,6 @@ class Turn:
         if text:
             await self._client(text)
         return reply
-
-    async def _relay(self, receiver: Receiver, data: bytes) -> None:
-        arrived = time.perf_counter()
-        text = receiver.feed(data)
-        self.waited -= time.perf_counter() - arrived
-        if text:
-            self._has_spoken = True
-            await self._client(text)
 
 
 def _request_id() -> str:

@@ -41,6 +41,7 @@ async def test_filters_narrow_the_log(site, model):
 
     assert await found() == [("one", "allow"), ("one", None), ("one", "deny"), ("two", "allow")]
     assert await found("--tool", "web_search", "--decision", "allow") == [("two", "allow")]
+    assert await found("--tool", "client.web_search", "--decision", "allow") == [("two", "allow")]
     assert await found("--rule", "no-search-after-private-data") == [("one", "deny")]
     assert await found("--kind", "label", "--principal", "al") == [("one", None)]
     assert await found("--conversation", "one", "--limit", "1") == [("one", "deny")]

@@ -1,10 +1,12 @@
 """One turn: what is released, what the model reads instead, and what the client sees of it."""
 
 import asyncio
+import gc
 import json
 
 import pytest
 
+from proxy.dialects.neutral import Request
 from tests.conversations.casts import cast, each_api, each_stream, every_client, once
 from tests.conversations.steps import LOOK_UP, SEARCH, TURNED_OFF, gets_through, may_search, play
 from tests.support.apis import OUTPUT_TOKENS
@@ -281,3 +283,18 @@ async def test_a_refusal_names_its_rule_its_label_and_the_call_that_set_it(bank)
     assert refusal["causes"]["private"]["call_id"] == bank.agent.calls_run[0].id
     assert refusal["conversation"] == bank.agent.conversation
     assert refusal["request"] == bank.agent.response_headers["x-ecluse-request"]
+
+
+@every_client
+async def test_a_request_is_freed_without_the_garbage_collector(bank):
+    def in_memory():
+        return {id(thing) for thing in gc.get_objects() if type(thing) is Request}
+
+    bank.model.will(LOOK_UP, SEARCH, say("I could not search."))
+    gc.disable()
+    try:
+        before = in_memory()
+        await bank.agent.run("Look up ACC-0042, then search for the holder.")
+        await until(lambda: in_memory() <= before, "the requests to be freed")
+    finally:
+        gc.enable()

@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from proxy.dialects.sse import BOM, Splitter, frame
 
+PARTS = [b"data: ", b"\n\ndata: ", b"data:", b"event: e", b"x", b" ", b":", b"\n", b"\r", b"", BOM]
+
 
 def split(*pieces):
     splitter = Splitter()
@@ -36,7 +38,7 @@ def test_an_event_comes_out_with_the_byte_that_ends_it():
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)
-@given(st.lists(st.sampled_from([b"data: ", b"data:", b"event: e", b"x", b" ", b":", b"\n", b"\r", b"", BOM])))
+@given(st.lists(st.sampled_from(PARTS)))
 def test_any_stream_splits_as_the_standard_says_however_it_is_cut(pieces):
     assert split(*pieces) == split(b"".join(pieces)) == by_the_standard(b"".join(pieces))
 

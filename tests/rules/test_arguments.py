@@ -26,7 +26,7 @@ from tests.rules.desk import Desk, guard, outcome, tool
         ("[]", "not a JSON object"),
         ("null", "not a JSON object"),
         ('{"a":' * 201 + "1" + "}" * 201, "nested"),
-        ('{"a":' + "[" * 9000 + "]" * 9000 + "}", "nested"),
+        ('{"a":' + "[" * 4900 + "]" * 4900 + "}", "nested"),
         ('{"a": "' + "é" * 5000 + '"}', "larger than 10,000 bytes"),
     ],
     ids=lambda value: ascii(value[:20]),

@@ -41,10 +41,21 @@ class Mould:
 
     def relay(self, events: Iterator[Event]) -> Event | None:
         """Relay events for as long as they fit. Returns the first that does not."""
-        (before, after), (head, tail) = self.around_chunk, self.around_frame
+        strings: list[bytes] = []
+        misfit = self._take(events, strings)
+        if strings:
+            head, tail = self.around_frame
+            head, tail = b"data: " + head, b"\n\n" if self.padded else tail + b"\n\n"
+            self.frames.append(head + (tail + head).join(strings) + tail)
+            self.used = True
+        return misfit
+
+    def _take(self, events: Iterator[Event], strings: list[bytes]) -> Event | None:
+        """Keep each text, and add its string to `strings`: if it is padded, with all that follows it in its frame."""
+        before, after = self.around_chunk
         start, end = len(before), -len(after)
-        before, after, head = before + b'"', b'"' + after, b"data: " + head
-        keep, write, padded, padding = self.pieces.append, self.frames.append, self.padded, b""
+        before, after = before + b'"', b'"' + after
+        pieces, padded, loads, tail = self.pieces, self.padded, orjson.loads, self.around_frame[1]
         for event in events:
             name, data = event
             if padded:
@@ -53,11 +64,10 @@ class Mould:
                 return event
             string = data[start:end]
             try:
-                keep(orjson.loads(string))  # it opens with a quote, so if it parses it is one string and nothing more
+                pieces.append(loads(string))  # it opens with a quote, so if it parses it is one string and no more
             except orjson.JSONDecodeError:
                 return event
-            write(b"".join((head, string, tail, padding, b"\n\n")))
-            self.used = True
+            strings.append(string + tail + padding if padded else string)
         return None
 
 
