@@ -1,7 +1,7 @@
 """One connection, to SQLite or PostgreSQL, that reopens itself after a fault.
 
 Statements are SQLAlchemy Core, compiled once and run on the driver's own connection. Going through SQLAlchemy's
-executor would cost four hops to aiosqlite's thread for each statement; this costs one.
+executor would cost four hops to aiosqlite's thread for each statement; this costs one, or none.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from sqlalchemy import URL, ClauseElement, ColumnElement, NullPool, any_, bindpa
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
+from proxy.store.batches import Batch, BatchingConnection
 from proxy.store.errors import StoreError
 
 # A statement that differs by database is a function of it.
@@ -78,7 +79,7 @@ class Database:
 def _sqlite(file: Path) -> AsyncEngine:
     # mode=rw: a file that has vanished must be an error, not a fresh database with no labels in it.
     url = URL.create("sqlite+aiosqlite", database=file.as_uri(), query={"mode": "rw", "uri": "true"})
-    options = {"timeout": LOCK_WAIT, "isolation_level": None, "cached_statements": 256}
+    options = {"timeout": LOCK_WAIT, "isolation_level": None, "cached_statements": 256, "factory": BatchingConnection}
     return create_async_engine(url, poolclass=NullPool, connect_args=options)
 
 
@@ -111,6 +112,7 @@ class Link:
         self._driver: Any = None
         self._inode = 0
         self._is_eager = False
+        self._put_off: list[tuple[str, Sequence[Any]]] = []  # writes that go with the next statement
 
     @property
     def is_open(self) -> bool:
@@ -128,27 +130,33 @@ class Link:
     async def _send(self, sql: str, values: Sequence[Any]) -> list[Any]:
         try:
             driver = self._driver or await self._open()
-            found = driver.execute_fetchall(sql, values) if self.database.file else driver.fetch(sql, *values)
-            return cast(list[Any], await found)
+            if not self.database.file:
+                return cast(list[Any], await driver.fetch(sql, *values))
+            earlier, self._put_off = self._put_off, []
+            return cast(list[Any], await driver.execute_fetchall(sql, Batch(earlier, values)))
         except Exception as error:
             await self.close()
             raise self.database.failure(error) from error
 
     async def many(self, statement: Statement, rows: Sequence[Sequence[Any]]) -> None:
-        """Run a statement for each row, whose values are in the order of its parameters."""
+        """In a transaction, run a statement for each row, whose values are in the order of its parameters.
+
+        On SQLite it runs with the next statement, be that the commit, and fails with it.
+        """
         sql = self.database.compiled(statement)[0]
-        if self.database.file and sql.startswith("INSERT"):
+        if not self.database.file:
+            try:
+                await (self._driver or await self._open()).executemany(sql, rows)
+            except Exception as error:
+                await self.close()
+                raise self.database.failure(error) from error
+        elif sql.startswith("INSERT"):
             # Python's sqlite3 trades the interpreter's lock with the event loop at each row that it runs alone.
             for start in range(0, len(rows), ROWS_AT_ONCE):
                 some = rows[start : start + ROWS_AT_ONCE]
-                await self._send(_for_rows(sql, len(some)), [*chain.from_iterable(some)])
-            return
-        try:
-            driver = self._driver or await self._open()
-            await driver.executemany(sql, rows)
-        except Exception as error:
-            await self.close()
-            raise self.database.failure(error) from error
+                self._put_off.append((_for_rows(sql, len(some)), [*chain.from_iterable(some)]))
+        else:
+            self._put_off += [(sql, row) for row in rows]
 
     async def begin(self) -> None:
         """Begin a transaction that writes."""
@@ -188,7 +196,7 @@ class Link:
 
     async def close(self) -> None:
         connection, driver, self._connection, self._driver = self._connection, self._driver, None, None
-        self._is_eager = False
+        self._is_eager, self._put_off = False, []
         if driver is not None and not self.database.file:
             driver.terminate()  # a polite goodbye would wait for a server that may be gone
         if connection is not None:

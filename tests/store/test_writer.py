@@ -61,12 +61,13 @@ async def test_a_step_that_fails_or_is_abandoned_writes_nothing_and_spoils_no_ot
 
 async def test_a_fault_of_the_database_undoes_the_whole_group(store):
     async def broken(_, changes):
+        changes.conversations.append(ConversationRow("family", "agent", "name", None, 1.0, 1.0, b"", "{}"))
         changes.marks.append(Mark(1, None, 1.0, "{}"))
 
     outcomes = await asyncio.gather(store.atomically(logging("lost")), store.atomically(broken), return_exceptions=True)
     assert [type(outcome) for outcome in outcomes] == [StoreError, StoreError]
     await store.atomically(logging("later"))
-    assert await logged(store) == ["later"]
+    assert (await logged(store), await store.families(["family"])) == (["later"], [])
 
 
 async def test_any_text_comes_back_as_it_was(store):
