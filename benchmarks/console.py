@@ -99,22 +99,25 @@ async def turn(http: aiohttp.ClientSession, url: str, tool: str, name: str, *, s
     return time.perf_counter()
 
 
-async def other_traffic(http: aiohttp.ClientSession, proxy: Running) -> str:
-    times, cpu = [], proxy.cpu_seconds()
+async def other_traffic(http: aiohttp.ClientSession, *proxies: Running) -> list[str]:
+    """In turns, so that a change in the machine's speed falls on all alike."""
+    times: list[list[float]] = [[] for _ in proxies]
+    before, lines = [proxy.cpu_seconds() for proxy in proxies], []
     for _ in range(2000):
-        began = time.perf_counter()
-        times.append(await turn(http, proxy.url, "get_time", f"other-{began}") - began)
-    cpu = 1000 * (proxy.cpu_seconds() - cpu) / len(times)
-    cuts = statistics.quantiles(times, n=100)
-    return f"median {1000 * cuts[49]:.2f} ms, p99 {1000 * cuts[98]:.1f} ms, {cpu:.2f} ms of CPU each"
+        for proxy, own in zip(proxies, times, strict=True):
+            began = time.perf_counter()
+            own.append(await turn(http, proxy.url, "get_time", f"other-{began}") - began)
+    for proxy, own, cpu in zip(proxies, times, before, strict=True):
+        cuts, each = statistics.quantiles(own, n=100), 1000 * (proxy.cpu_seconds() - cpu) / len(own)
+        lines.append(f"median {1000 * cuts[49]:.2f} ms, p99 {1000 * cuts[98]:.1f} ms, {each:.2f} ms of CPU each")
+    return lines
 
 
 async def held_requests(database: str, count: int) -> None:
     http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
     async with provider() as upstream, http, open_store(database) as store:
-        with ecluse(upstream, database) as (proxy, _):
-            await other_traffic(http, proxy)  # warms it up
-            print(f"Other traffic, none held: {await other_traffic(http, proxy)}")
+        with ecluse(upstream, database) as (proxy, _), ecluse(upstream, database) as (twin, _):
+            await other_traffic(http, proxy, twin)  # warms them up
             memory, held = proxy.memory_mb(), {}
             for n in range(count):
                 name = f"held-{n}"
@@ -122,7 +125,8 @@ async def held_requests(database: str, count: int) -> None:
             while await inbox.count_waiting(store) < count:
                 await asyncio.sleep(0.1)
             print(f"{count:,} held requests: {proxy.memory_mb() - memory:.0f} MB more")
-            print(f"Other traffic, {count:,} held: {await other_traffic(http, proxy)}")
+            beside_held, at_twin = await other_traffic(http, proxy, twin)
+            print(f"Other traffic, {count:,} held: {beside_held}\nThe same at a proxy that holds none: {at_twin}")
             wakes = []
             for approval in (await inbox.waiting(store, 100))[0]:
                 await asyncio.sleep(random.random() / 10)
