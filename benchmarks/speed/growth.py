@@ -19,16 +19,23 @@ SMALL = WORKLOADS[0]
 async def footprint(upstream: str) -> AsyncIterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         for start in "First start", "Later start":
-            with servers.ecluse(upstream, f"{folder}/ecluse.db") as server:
-                await asyncio.sleep(1)
-                found = f"{server.seconds_to_ready:.2f} s, {server.memory_mb():.0f} MB"
-                yield f"| {start}: ready, and memory when idle | {found} |"
+            starts = [await _start(upstream, f"{folder}/{number}.db") for number in range(5)]
+            seconds, memory = map(statistics.median, zip(*starts, strict=True))
+            yield f"| {start}: ready, and memory when idle | {seconds:.2f} s, {memory:.0f} MB |"
     with servers.ecluse(upstream) as server:
         async with connected(server) as session:
             bodies = [Conversation(session, SMALL, reads_account=False).body("stalled") for _ in range(1000)]
             streams = await asyncio.gather(*[session.post("/v1/chat/completions", data=body) for body in bodies])
             assert all(await asyncio.gather(*[stream.content.readany() for stream in streams]))
             yield f"| 1,000 open streams | {server.memory_mb():.0f} MB |"
+            for stream in streams:
+                stream.close()
+
+
+async def _start(upstream: str, database: str) -> tuple[float, float]:
+    with servers.ecluse(upstream, database) as server:
+        await asyncio.sleep(1)
+        return server.seconds_to_ready, server.memory_mb()
 
 
 async def by_history(upstream: str) -> AsyncIterator[str]:
@@ -47,9 +54,9 @@ async def by_turns(upstream: str) -> AsyncIterator[str]:
             young.messages = list(old.messages)
             await young.turn(Samples())
             costs = Samples(), Samples()
-            for _ in range(10):
-                await timed(server, [old], 10, costs[0])
-                await timed(other, [young], 10, costs[1])
+            for _ in range(200):
+                await timed(server, [old], 1, costs[0])
+                await timed(other, [young], 1, costs[1])
         long, new = costs[0].figures(server).cpu_ms, costs[1].figures(other).cpu_ms
         yield f"| Turn 2,000 against the same bytes in a new conversation | {_against(long, new)} |"
 
