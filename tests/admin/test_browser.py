@@ -113,7 +113,7 @@ async def test_markup_is_inert_and_nothing_is_hidden_from_an_approver(site, mode
     proxy = await site.start(ASK + NO_WAIT, admin=True)
     arguments = f'{{"{markup}": "{markup}", "to": "a\\u202eb\\u200b", "long": "{long}", "sum": 0.10000000000000000001}}'
     await tries(proxy.agent(tools=TOOLS), model, call_with("open_case", arguments))
-    await page.set_viewport_size({"width": 360, "height": 740})
+    await page.set_viewport_size({"width": 320, "height": 740})
 
     await open_console(page, proxy, "Inbox")
 
@@ -123,7 +123,7 @@ async def test_markup_is_inert_and_nothing_is_hidden_from_an_approver(site, mode
         await page.get_by_role("navigation", name="Pages").get_by_role("link", name=tab).click()
         await expect(page.get_by_role("heading", name=tab)).to_be_visible()
         assert await page.locator("body img, body script").count() == 0
-        assert await page.evaluate("[window.hacked ?? 0, document.documentElement.scrollWidth <= 360]") == [0, True]
+        assert await page.evaluate("[window.hacked ?? 0, document.documentElement.scrollWidth <= 320]") == [0, True]
 
 
 async def test_signing_in_and_out_puts_the_token_in_no_address(site, page):
