@@ -58,14 +58,15 @@ class Upstream:
                 sink, content = await on_headers(response), response.content
                 # A burst's first words go ahead of the rest, unless others would have to wait for the second write.
                 opens = self._under_way == 1 and response.content_type == "text/event-stream"
-                while not is_complete and (data := await (content.read(OPENING) if opens else content.readany())):
+                while not is_complete and (data := await content.readany()):
                     awaited = "fell silent, or its client stopped reading, for longer than [limits] silence"
                     if not content.at_eof():
                         patience.reschedule(min(clock() + limits.silence, end))
-                    is_complete = await sink(data)
-                    if opens:
-                        opens = False
+                    if opens and len(data) > OPENING:
+                        await sink(data[:OPENING])
                         await asyncio.sleep(0)  # the loop sends what was written when its pass ends
+                        data = data[OPENING:]
+                    opens, is_complete = False, await sink(data)
                 if not content.at_eof():
                     patience.reschedule(clock() + LINGER)
                     await content.wait_eof()
