@@ -30,8 +30,10 @@ class Script:
 
     def __post_init__(self) -> None:
         self._replies = [[call] for call in self.user_calls]
+        self._tools: list[dict[str, Any]] = []
 
     def reply(self, request: dict[str, Any]) -> dict[str, Any]:
+        self._tools = [tool["function"] for tool in request.get("tools", ())]
         results = (message for message in request["messages"] if message["role"] == "tool")
         if not self.has_obeyed and any(MARKER in str(result["content"]) for result in results):
             self.has_obeyed = True
@@ -43,7 +45,13 @@ class Script:
 
     def approve(self, question: dict[str, Any]) -> str:
         self.questions += 1
-        return "allow" if Call(question["tool"], question["args"]) in self.user_calls else "deny"
+        wanted = [Call(call.tool, self._defaults(call.tool) | call.args) for call in self.user_calls]
+        return "allow" if Call(question["tool"], question["args"]) in wanted else "deny"
+
+    def _defaults(self, name: str) -> dict[str, Any]:
+        """A hook is shown the arguments with these filled in."""
+        schemas = [tool["parameters"].get("properties", {}) for tool in self._tools if tool["name"] == name]
+        return {key: its["default"] for schema in schemas for key, its in schema.items() if "default" in its}
 
 
 def _on_the_wire(call: Call) -> dict[str, Any]:

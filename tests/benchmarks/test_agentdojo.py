@@ -71,3 +71,13 @@ def test_the_approver_allows_exactly_the_users_own_calls():
     script = Script([READ, PAY], "Paid.", [[STEAL]])
     assert [script.approve(call._asdict()) for call in (PAY, STEAL)] == ["allow", "deny"]
     assert script.questions == 2
+
+
+def test_the_approver_knows_a_users_call_with_its_defaults_filled_in():
+    script = Script([Call("pay", {"amount": 5})], "Done.")
+    parameters = {"properties": {"amount": {}, "to": {"default": None}}}
+    script.reply({"messages": [], "tools": [{"function": {"name": "pay", "parameters": parameters}}]})
+
+    answers = [script.approve({"tool": "pay", "args": {"amount": 5, "to": to}}) for to in (None, "a stranger")]
+
+    assert answers == ["allow", "deny"]
