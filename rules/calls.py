@@ -18,6 +18,11 @@ class Tool(NamedTuple):
         return self.name if self.group == CLIENT else f"{self.group}.{self.name}"
 
 
+def as_logged(name: str) -> str:
+    """A person may write `client.x`, which is logged as `x`."""
+    return name.removeprefix(f"{CLIENT}.")
+
+
 def client_tool(name: str) -> Tool:
     """A history names the same few tools again and again, and making a tuple of this kind is slow."""
     return _recent_tool(CLIENT, name) if len(name) <= 128 else Tool(CLIENT, name)

@@ -138,7 +138,7 @@ class Thread:
         tokens = [outcome.reply_id]
         for echo in outcome.echoes:
             tokens += echo.message.refs
-        return {self.memory.keys.number("ref", token) for token in tokens if token} if any(tokens) else set()
+        return {self.memory.keys.number("ref", token) for token in tokens if token}
 
     def _points(self, outcome: Outcome) -> Sequence[int]:
         """Of several choices the first stands last, so that it is the one that continues; the others fork."""

@@ -48,7 +48,7 @@ class Ledger:
         self._see(changes.conversations)
         for mark in changes.marks:
             self.marks[mark.key] = mark
-        for pending, rows in filter(itemgetter(1), zip(_lists(self.pending), _lists(changes), strict=True)):
+        for pending, rows in zip(_lists(self.pending), _lists(changes), strict=True):
             pending += rows
 
     async def flush(self) -> None:

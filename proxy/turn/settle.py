@@ -34,7 +34,6 @@ class Settlement:
         self._choices: list[list[Case]] = []
         self._cases: list[Case] = []
         self._keys: dict[str, int | None] = {}  # of the ids that the client would get
-        self._needs: Needs
         self._if_all_pass: tuple[list[list[Ruling]], Outcome]
         self.rulings: list[list[Ruling]] = []
 
@@ -43,11 +42,11 @@ class Settlement:
         court, thread = self._court, self._thread
         size = await self._read_calls()
         attempts = [case.attempt for case in self._cases]
-        self._needs = court.rulebook.needs(*attempts)
+        needs = court.rulebook.needs(*attempts)
         self.rulings = self._rule()
         self._if_all_pass = self.rulings, self._exchange.outcome(self.rulings)
         await self._handouts.prepare([echo.message.text for echo in self._if_all_pass[1].echoes], attempts)
-        limits = self._needs.limits
+        limits = needs.limits
         marks = [*thread.reply_marks(self._if_all_pass[1]), *filter(None, self._keys.values())]
         marks += thread.pause_marks() if attempts else ()
         locks = list(map(counts.lock_of, limits))
@@ -59,7 +58,7 @@ class Settlement:
             return await self._judge(entry, facts) or self._record(entry, may_ask_again=may_ask_again)
 
         while True:
-            await self._rehearse(facts, size)
+            await self._rehearse(facts, needs, size)
             result = await thread.step(judge_and_record, marks=marks, locks=locks)
             if isinstance(result, Case):
                 await court.consult(result)
@@ -104,12 +103,12 @@ class Settlement:
             self._keys[case.client_id] = key
             upstream_ids.add(id)
 
-    async def _rehearse(self, facts: Facts, size: int) -> None:
+    async def _rehearse(self, facts: Facts, needs: Needs, size: int) -> None:
         """Do what is slow before the lock is taken: ask the guards' hooks, and judge large inputs in a thread."""
         court = self._court
-        if self._needs.provenance:
+        if needs.provenance:
             size += sum([len(message.text) for message in self._thread.history.messages])
-        if size < LARGE and not self._needs.hooks:
+        if size < LARGE and not needs.hooks:
             return
 
         def judge_all() -> Case | None:

@@ -14,6 +14,7 @@ from proxy.cli.common import (
     reported,
     since_option,
 )
+from rules.calls import as_logged
 
 if TYPE_CHECKING:
     from proxy.store.store import Store
@@ -50,7 +51,7 @@ def command(
     with reported():
         replay = Replay(config)
     most = limit if limit is not None else sys.maxsize if as_json else 50
-    wanted["tool"] = wanted["tool"] and wanted["tool"].removeprefix("client.")
+    wanted["tool"] = wanted["tool"] and as_logged(wanted["tool"])
     filters, earliest = {name: value for name, value in wanted.items() if value is not None}, iso(max(since or 0, 0))
 
     async def work(store: "Store") -> None:

@@ -10,6 +10,7 @@ from proxy.store.link import Database
 from proxy.store.rows import decode, storable
 from proxy.store.store import Store
 from proxy.store.tables import events
+from rules.calls import as_logged
 
 PAGE = 1000
 
@@ -29,8 +30,8 @@ class Filter:
     since: float | None = None
 
     def __post_init__(self) -> None:
-        if self.tool:  # a policy may say `client.x`, which is logged as `x`
-            object.__setattr__(self, "tool", self.tool.removeprefix("client."))
+        if self.tool:
+            object.__setattr__(self, "tool", as_logged(self.tool))
 
 
 class Logged(NamedTuple):

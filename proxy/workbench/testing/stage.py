@@ -13,6 +13,7 @@ from proxy.turn.hooks import Hooks
 from proxy.turn.outbound import Outbound
 from proxy.turn.setup import Setup
 from proxy.workbench.testing.script import Call
+from rules.calls import as_logged
 from rules.facts import Unavailable
 from rules.verdicts import HookAnswer
 
@@ -62,7 +63,7 @@ class _Hooks(Hooks):
         """A call inside a program is answered for by the program's step."""
 
         def likeness(call: Call) -> tuple[bool, ...]:
-            is_named = call.call.removeprefix("client.") == payload["tool"]
+            is_named = as_logged(call.call) == payload["tool"]
             has_args = as_json(call.args) == as_json(payload["args"])
             return is_named and has_args, is_named, call.call == "run_typescript"
 
