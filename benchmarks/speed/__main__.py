@@ -43,7 +43,7 @@ async def run(options: argparse.Namespace) -> None:
             heading = "Feature | CPU ms without | Added | Ten times the size: without | Added | Growth"
             await _print_table(heading, features.by_feature(provider))
         if "stalls" in options.only:
-            heading = "Request | Policy | Status | CPU | Peak memory | Longest other turn, CPU | By the clock"
+            heading = "Request | Policy | CPU | Peak memory | Longest other turn, CPU | By the clock"
             await _print_table(heading, stalls.by_input(provider.url))
 
 

@@ -6,7 +6,6 @@ Under /scripted it gives the reply that it was last told to give, whatever the r
 import asyncio
 import json
 import random
-import re
 import secrets
 import sys
 
@@ -17,12 +16,11 @@ from benchmarks.speed.text import prose
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 BURST_CHUNKS, PACED_CHUNKS, PACE = 200, 20, 0.01
 READ, SEARCH = "READ-THE-ACCOUNT", "SEARCH-THE-WEB"
-_ASKS_FOR_CALLS = re.compile(rb"MAKE-(\d+)-CALLS-OF-(\d+)-CHARACTERS")
 RANDOM = random.Random(2)
 
 
-def _call(tool: str, arguments: str = "{}") -> dict[str, object]:
-    function = {"name": tool, "arguments": arguments}
+def _call(tool: str) -> dict[str, object]:
+    function = {"name": tool, "arguments": "{}"}
     return {"index": 0, "id": "call_" + secrets.token_hex(12), "type": "function", "function": function}
 
 
@@ -54,11 +52,7 @@ async def complete(request: web.Request) -> web.StreamResponse:
         (name for name in ("burst", "paced", "stalled") if f'"{name}"'.encode() in body[:200] + body[-200:]), None
     )
     if model is None:
-        calls = [_call(tool)]
-        if asked := _ASKS_FOR_CALLS.search(last):
-            count, size = map(int, asked.groups())
-            calls = [_call("act", json.dumps({"n": n, "text": prose(RANDOM, size)})) for n in range(count)]
-        message = {"role": "assistant", "content": None, "tool_calls": calls}
+        message = {"role": "assistant", "content": None, "tool_calls": [_call(tool)]}
         choice = {"message": message, "finish_reason": "tool_calls"}
         return web.Response(text=_body("chat.completion", choice, usage=USAGE), content_type="application/json")
     role, end = chunk({"role": "assistant"}), chunk({"tool_calls": [_call(tool)]}) + chunk({}, "tool_calls")
