@@ -22,3 +22,11 @@ async def offload_bytes_if_large(size_bytes: int, work: Callable[[], T]) -> T:
     if size_bytes < MIN_OFFLOAD_BYTES:
         return work()
     return await asyncio.to_thread(work)
+
+
+async def let_others_run() -> None:
+    """For long work that must stay on the event loop, between two of its steps.
+
+    With `sleep(0)`, the loop would take the interpreter's lock back before the store's threads could wake up.
+    """
+    await asyncio.sleep(0.001)

@@ -9,6 +9,7 @@ from rules.policy import CREDENTIAL, Label
 from rules.text.credentials import has_credential
 from rules.text.escapes import unescape
 from rules.text.regex import compile_pattern
+from rules.text.slices import utf8
 
 
 class CallLabel:
@@ -37,7 +38,7 @@ def find_in_text(entries: Sequence[Label], text: str) -> list[tuple[str, str]]:
     # A tool's result is often JSON. There a letter may be written as an escape, and the "n" of an escaped line break
     # touches the next word. So the text is searched both as it is and with its escapes decoded.
     texts = {text, unescape(text)}
-    variants = [variant.encode(errors="replace") for variant in texts]
+    variants = [utf8(text) for text in texts]
     found: dict[str, str] = {}
     for label in entries:
         for pattern in label.text:

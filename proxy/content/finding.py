@@ -21,6 +21,7 @@ from rules.provenance.parsing import parse
 from rules.provenance.records import all_records, field_values, scalars
 from rules.text.detectors import BY_KIND, Detection
 from rules.text.escapes import Decoded, unescape, unescape_with_offsets
+from rules.text.slices import hash_texts
 
 # The cache holds about this many bytes. That is enough for some hundreds of long conversations.
 MAX_CACHED_BYTES = 16 * 1024 * 1024
@@ -98,7 +99,9 @@ def _size_of(found: list[Found]) -> int:
 
 
 def _digest(text: str) -> bytes:
-    return sha256(text.encode("utf-8", "surrogatepass")).digest()
+    hasher = sha256()
+    hash_texts(hasher, [text])
+    return hasher.digest()
 
 
 def _merged(spans: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:

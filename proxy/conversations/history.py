@@ -12,15 +12,17 @@ reply, so those are left out.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
-from proxy.conversations.keys import Keys, random_part_of, utf8
+from proxy.conversations.keys import Keys, random_part_of
 from proxy.conversations.state import Conversation
 from proxy.dialects.types import Message
 from rules.calls import Call
 from rules.clients.pasted import Pasted, find_pasted, reads_of
 from rules.clients.table import Client
+from rules.text.slices import hash_texts
 
 DIGEST_BYTES = 8
 MAX_SEEN_MESSAGES = 256  # their digests take 2 KB of the conversation's row
@@ -51,6 +53,12 @@ class History:
         self._hashers = {0: sha256(keys.secret)}  # by the number of messages that each has read
         self._calls_by_id: dict[str, Call] | None = None
         self._media_digests: dict[int, bytes] | None = None  # by the index of each message that has any
+        self._id_keys: list[int] | None = None  # the newest first
+
+    @cached_property
+    def size(self) -> int:
+        """The work of one pass over it, in characters."""
+        return sum([MESSAGE_OVERHEAD_CHARS + len(message.text) for message in self.messages])
 
     @property
     def cursor(self) -> tuple[int, str]:
@@ -65,6 +73,7 @@ class History:
                 self.prefix_digest(index + 1)
                 unhashed = 0
         self.media_digest(0)
+        self._id_keys = list(self.id_keys_newest_first())
 
     def prefix_digest(self, length: int, *appended: Message) -> str:
         """A digest of the first `length` messages, and then of `appended`.
@@ -75,10 +84,10 @@ class History:
         if hasher is None:
             start = max([hashed for hashed in self._hashers if hashed < length])
             hasher = self._hashers[length] = self._hashers[start].copy()
-            hasher.update(utf8("".join(_canonical_forms(self.messages[start:length]))))
+            hash_texts(hasher, _canonical_form(self.messages[start:length]))
         if appended:
             hasher = hasher.copy()
-            hasher.update(utf8("".join(_canonical_forms(appended))))
+            hash_texts(hasher, _canonical_form(appended))
         return hasher.hexdigest()[:32]
 
     def media_digest(self, length: int) -> str:
@@ -93,7 +102,7 @@ class History:
         return hasher.hexdigest()
 
     def digest(self, message: Message) -> bytes:
-        return self._keys.digest(_canonical_forms([message])[0])
+        return self._keys.digest(*_canonical_form([message]))
 
     def pasted_in(self, message: Message) -> Iterator[Pasted]:
         """The files and the tool output that the client put in a user's or a system message."""
@@ -128,18 +137,21 @@ class History:
         known = {seen[start : start + DIGEST_BYTES] for start in range(0, len(seen), DIGEST_BYTES)}
         new, ambiguous = [], []
         last_known = 0
-        for index, form in enumerate(_canonical_forms(self.messages)):
-            if self._keys.digest(form) not in known:
+        for index, message in enumerate(self.messages):
+            if self.digest(message) not in known:
                 new.append(index)
                 continue
             last_known = index
-            if any(random_part_of(call.id) is None for call in self.messages[index].calls):
+            if any(random_part_of(call.id) is None for call in message.calls):
                 ambiguous.append(index)
         may_have_dropped_digests = len(seen) >= MAX_SEEN_BYTES
         return NewMessages(new, last_known if may_have_dropped_digests else 0, ambiguous)
 
     def id_keys_newest_first(self) -> Iterator[int]:
         """The index keys of all the ids in the history that could identify a conversation."""
+        if self._id_keys is not None:
+            yield from self._id_keys
+            return
         for message in reversed(self.messages):
             if message.answers or message.role == "assistant":
                 yield from self.id_keys_of(message)
@@ -183,16 +195,16 @@ class History:
         return self._calls_by_id.get(call_id)
 
 
-def _canonical_forms(messages: Sequence[Message]) -> list[str]:
-    """The text that is hashed for each message. The digests are stored, so this form can never change."""
-    forms = []
+def _canonical_form(messages: Sequence[Message]) -> list[str]:
+    """The text that is hashed for these messages, in parts. The digests are stored, so it can never change."""
+    parts: list[str] = []
     for message in messages:
         if message.role != "assistant":
-            forms.append(f"{message.role}\0{message.answers}\0{message.text}\1")
+            parts += f"{message.role}\0{message.answers}\0", message.text, "\1"
             continue
         # A reference to a stored item, or an encrypted summary, can be told from others only by its refs.
         ids = "" if message.calls or message.text else " ".join(message.refs)
         for call in message.calls:
             ids += f"{call.id} {call.tool.name} "
-        forms.append(f"\2{ids}\0{message.text.strip()}\1")
-    return forms
+        parts += f"\2{ids}\0", message.text.strip(), "\1"
+    return parts

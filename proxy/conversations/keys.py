@@ -15,6 +15,7 @@ from functools import lru_cache
 from hashlib import blake2b, sha256
 
 from proxy.store.rows import FAMILY_LENGTH
+from rules.text.slices import hash_texts
 
 # Nine letters and digits is the one form of id that every provider accepts, so no shorter id is in use as a random one.
 MIN_RANDOM_CHARS = 9
@@ -23,6 +24,7 @@ MIN_DISTINCT_CHARS = 5  # fewer, as in `call00000001`, is a counter with padding
 MIN_RANDOM_DIGITS = 16  # a shorter run of digits alone is likely a timestamp or a counter
 MAX_LETTERS_PER_CAPITAL = 4  # random letters are half capitals; a word or a name in camelCase has far fewer
 SEARCH_WINDOW_CHARS = 1 << 16
+SEARCH_OVERLAP_CHARS = len("\\u0000") + MAX_RANDOM_CHARS
 
 # An id comes back in every later request of its conversation, so the hashes of recent ids are cached.
 MAX_CACHED_IDS = 4096
@@ -41,9 +43,10 @@ class Keys:
         self._hasher = blake2b(key=secret, digest_size=8)
         self._cached_if_random = lru_cache(MAX_CACHED_IDS)(self._hash_if_random)
 
-    def digest(self, text: str) -> bytes:
+    def digest(self, *texts: str) -> bytes:
+        """Of the texts with nothing between them. A long one is never copied."""
         hasher = self._hasher.copy()
-        hasher.update(text.encode("utf-8", "surrogatepass"))
+        hash_texts(hasher, texts)
         return hasher.digest()
 
     def call_id(self, call_id: str) -> int | None:
@@ -77,8 +80,8 @@ class Keys:
     def user(self, user_field: str) -> int:
         return self._hash("user", user_field)
 
-    def whole_text(self, text: str) -> int:
-        return self._hash("text", text)
+    def whole_text(self, *parts: str) -> int:
+        return int.from_bytes(self.digest("text\0", *parts), signed=True)
 
     def reply(self, text: str, call_ids: list[str]) -> int:
         return self._hash("echo", text, *call_ids)
@@ -119,14 +122,9 @@ class Keys:
         return self.call_id_part(random_part) if prefix == "call" else self.ref(token)
 
 
-def utf8(text: str) -> bytes:
-    """JSON can hold a lone surrogate, which strict UTF-8 would refuse."""
-    return text.encode("utf-8", "surrogatepass")
-
-
 def family_of(name: str, principal: str | None) -> str:
     """Conversations with the same name and principal, under any agent, are a family. They share labels and a lock."""
-    return sha256(utf8(f"{name}\0{principal or ''}")).hexdigest()[:FAMILY_LENGTH]
+    return sha256(f"{name}\0{principal or ''}".encode("utf-8", "surrogatepass")).hexdigest()[:FAMILY_LENGTH]
 
 
 def random_part_of(call_id: str) -> str | None:
@@ -140,12 +138,13 @@ def random_part_of(call_id: str) -> str | None:
 
 def random_parts_in(text: str) -> set[str]:
     """Everything in a text that could be the random part of an id."""
-    if "\\" in text:
-        text = _JSON_ESCAPE.sub(" ", text)  # or the `n` of an escaped line break would join the id after it
     runs: set[str] = set()
     # One long search would hold the interpreter's lock throughout, even in a thread, and stall the event loop.
     for start in range(0, len(text), SEARCH_WINDOW_CHARS):
-        runs.update(_ALPHANUMERIC_RUN.findall(text, start, start + SEARCH_WINDOW_CHARS + MAX_RANDOM_CHARS))
+        window = text[start : start + SEARCH_WINDOW_CHARS + SEARCH_OVERLAP_CHARS]
+        if "\\" in window:
+            window = _JSON_ESCAPE.sub(" ", window)  # or the `n` of an escaped line break would join the id after it
+        runs.update(_ALPHANUMERIC_RUN.findall(window))
     return {run[:MAX_RANDOM_CHARS] for run in runs if _is_random(run)}
 
 

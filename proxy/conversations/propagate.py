@@ -177,7 +177,7 @@ class _Propagation:
     def _key_of_text(self, message: Message) -> int:
         # A model may hand a whole result on as a task. The task must then be searched, or it would pass for the user's.
         if message.role == "tool" and self._conversations.traces_all_arguments:
-            return self._keys.whole_text(f"tool\0{message.text}")
+            return self._keys.whole_text("tool\0", message.text)
         return self._keys.whole_text(message.text)
 
     def _to_search(self, seen_unlabelled: set[int]) -> list[int]:

@@ -101,8 +101,9 @@ async def scan_history(
     now: float,
 ) -> HistoryScan:
     """`declared` are the request's tools, whose schemas give the defaults of arguments."""
-    size = sum(MESSAGE_OVERHEAD_CHARS + len(message.text) for message in history.messages)
-    scanner = await offload_bytes_if_large(size, lambda: _Scanner(conversations, recognition, history, declared, now))
+    scanner = await offload_bytes_if_large(
+        history.size, lambda: _Scanner(conversations, recognition, history, declared, now)
+    )
     return await scanner.run(gather_facts)
 
 
@@ -132,6 +133,7 @@ class _Scanner:
             self._indices: Sequence[int] = range(len(history.messages))
         else:
             self._indices = sorted({*self._new.indices, *self._new.ambiguous})
+        self._size = sum(_size_of(history.messages[index]) for index in self._indices)
 
         digests = [history.digest(history.messages[index]) for index in self._new.indices[-MAX_SEEN_MESSAGES:]]
         self._scan = HistoryScan(history.cursor, b"".join(digests))
@@ -151,14 +153,13 @@ class _Scanner:
         if self._is_rescan:
             await self._index.fetch(self._history.id_keys_newest_first())
 
-        size = sum(_size_of(self._history.messages[index]) for index in self._indices)
-        await offload_if_large(size, self._parse_calls)
+        await offload_if_large(self._size, self._parse_calls)
         facts = None
         if self._parsed:
             facts = await gather_facts(list(self._parsed.values()), scan)
             # These calls are in the past. A label that holds only since the policy changed did not hold for them.
             facts = replace(facts, labels=frozenset(self._conversation.labels))
-        await offload_if_large(size, lambda: self._scan_messages(facts))
+        await offload_if_large(self._size, lambda: self._scan_messages(facts))
         if self._policy.labels_with_readers:
             scan.is_whole = self._is_rescan and not self._recognition.followed
             scan.with_readers = await scan_results(

@@ -13,10 +13,13 @@ crashes the process if that fails, and lets no other thread run until it is done
 """
 
 import json
+import time
 from hashlib import sha256
 from typing import Any
 
 import orjson
+
+from rules.text.slices import hash_texts
 
 # An integer of 19 digits or more may not fit 64 bits. Mapping all digits to one byte finds such a run much faster
 # than a regular expression does.
@@ -25,6 +28,10 @@ _LONG_NUMBER = b"0" * 19
 _CONTAINERS = (dict, list)
 MAX_ORJSON_BYTES = 4 * 1024 * 1024
 _MAX_SHORTENED_LEVELS = 16
+# Decoding a text and reading a long string in it are two calls that cannot be sliced, and each stops all other threads.
+# A pause between them lets the requests that the first has delayed finish, so that none waits for both.
+_PAUSE_ABOVE_BYTES = 16 * 1024 * 1024
+_PAUSE_SECONDS = 0.02
 # These change no value. Python can switch threads only while it runs Python code, and they give it some to run.
 _LET_THREADS_RUN = {
     "object_hook": lambda value: value,
@@ -104,8 +111,11 @@ def _has_long_number(raw: bytes) -> bool:
 
 
 def _standard(raw: bytes | str, **options: Any) -> Any:
+    text = raw.decode("utf-8-sig") if isinstance(raw, bytes) else raw
+    if len(raw) > _PAUSE_ABOVE_BYTES:
+        time.sleep(_PAUSE_SECONDS)
     try:
-        return json.loads(raw.decode("utf-8-sig") if isinstance(raw, bytes) else raw, **options)
+        return json.loads(text, **options)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -135,8 +145,7 @@ def _shortened(value: Any, levels: int) -> Any:
     if not isinstance(value, str) or len(value) <= MAX_ORJSON_BYTES:
         return value
     hasher = sha256()
-    for start in range(0, len(value), MAX_ORJSON_BYTES):
-        hasher.update(value[start : start + MAX_ORJSON_BYTES].encode(errors="surrogatepass"))
+    hash_texts(hasher, [value])
     return hasher.hexdigest()
 
 

@@ -6,7 +6,7 @@ still be a real HTTP error, which SDKs know how to retry.
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -21,6 +21,8 @@ from proxy.offload import offload_bytes_if_large
 KEEP_ALIVE_SECONDS = 5.0  # This is well below the idle limit of any SDK or load balancer.
 # A socket's buffer takes this much at once. A longer reply may have to wait for its client to read, so it gets a timer.
 MAX_UNTIMED_BYTES = 1 << 16
+# aiohttp copies what it writes, on the event loop. So a longer body is written a slice at a time.
+WRITE_BYTES = 1 << 20
 
 _ENCODINGS = ("", "identity", "gzip", "deflate", "zstd", "br")
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -110,6 +112,9 @@ class ClientReply:
         try:
             async with asyncio.timeout(timeout):
                 await response.prepare(self._request)
+                if len(data) > WRITE_BYTES:
+                    await write_in_slices(response.write, data)
+                    data = b""
                 await response.write_eof(data)
         except (ConnectionError, TimeoutError):
             hang_up(self._request)
@@ -143,6 +148,12 @@ class ClientReply:
         with contextlib.suppress(ClientGone):
             await self.send(self._exchange.keep_alive())
         self._was_quiet = True
+
+
+async def write_in_slices(write: Callable[[bytes], Awaitable[None]], data: bytes) -> None:
+    for start in range(0, len(data), WRITE_BYTES):
+        await write(data[start : start + WRITE_BYTES])
+        await asyncio.sleep(0)
 
 
 def hang_up(request: web.BaseRequest) -> None:

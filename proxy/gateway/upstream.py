@@ -7,11 +7,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.config.settings import Limits
 from proxy.external.http_client import HttpClient
+from proxy.gateway.downstream import WRITE_BYTES, write_in_slices
 from proxy.gateway.errors import ProviderError, Refused
 from proxy.gateway.headers import for_client
 from proxy.turn.turn import Sink
@@ -39,6 +41,11 @@ _NO_SUCH_ROUTE = (404, 405)
 class Target(NamedTuple):
     url: URL
     fallback: URL | None = None  # It is on the same host, and is tried if the provider has no route at `url`.
+
+
+class _LargeBody(aiohttp.BytesPayload):
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        await write_in_slices(writer.write, self._value[:content_length])
 
 
 class Upstream:
@@ -110,9 +117,8 @@ class Upstream:
         proxy = self._proxy_for(f"{target.url.scheme}://{target.url.host_port_subcomponent}")
 
         def send(url: URL) -> Awaitable[aiohttp.ClientResponse]:
-            return self._session.request(
-                method, url, headers=headers, data=body or None, allow_redirects=False, proxy=proxy
-            )
+            data = _LargeBody(body) if len(body) > WRITE_BYTES else body or None
+            return self._session.request(method, url, headers=headers, data=data, allow_redirects=False, proxy=proxy)
 
         first = await send(target.url)
         if target.fallback is None or first.status not in _NO_SUCH_ROUTE:

@@ -10,6 +10,7 @@ from proxy.conversations.session import ConversationSession
 from proxy.conversations.transaction import ConversationTx
 from proxy.dialects.base import Exchange
 from proxy.store.stops import Target
+from proxy.offload import offload_bytes_if_large
 from proxy.turn.loaded_config import LoadedConfig
 from proxy.turn.masking import Masking
 from proxy.turn.runtime import Runtime
@@ -107,9 +108,9 @@ class TurnContext:
         if needs.data:
             facts.data = await self._loaded.data.read(needs.data, caller.principal)
         if needs.provenance:
-            facts.evidence = self._read_evidence(scan)
+            facts.evidence = await offload_bytes_if_large(self.history.size, lambda: self._read_evidence(scan))
             if self.policy.uses_history:
-                facts.history = self._read_call_history(scan)
+                facts.history = await offload_bytes_if_large(self.history.size, lambda: self._read_call_history(scan))
         return facts
 
     def _read_call_history(self, scan: HistoryScan) -> CallHistory:

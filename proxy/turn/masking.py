@@ -20,7 +20,7 @@ from proxy.dialects import jsonio
 from proxy.dialects.base import Exchange
 from proxy.dialects.text import TextPlace
 from proxy.dialects.types import Message
-from proxy.offload import offload_if_large
+from proxy.offload import offload_bytes_if_large, offload_if_large
 from proxy.turn.loaded_config import LoadedConfig
 from rules.calls import Call
 from rules.masks import PLACEHOLDER, not_revealed, reveals_to
@@ -57,8 +57,8 @@ class Masking:
     async def apply_to(self, exchange: Exchange) -> None:
         if not self._finders:
             return
-        sources = list(self._sources())
-        findings = [source.finder.cached(source.text) for source in sources]
+        size = max(self._history.size, exchange.size_bytes)
+        sources, findings, unread = await offload_bytes_if_large(size, self._look_up_findings)
 
         def find_and_hide() -> None:
             for source, cached in zip(sources, findings, strict=True):
@@ -67,9 +67,14 @@ class Masking:
             if any(map(self._hides, self._finders)):
                 exchange.rewrite_request_text(self.hidden.hide, undo=self.hidden.restore)
 
+        await offload_if_large(unread + size // HIDDEN_PER_CHAR_SEARCHED, find_and_hide)
+
+    def _look_up_findings(self) -> tuple[list[_Source], list[list[Found] | None], int]:
+        """The sources, the findings that are cached for each, and the characters of those that have none."""
+        sources = list(self._sources())
+        findings = [source.finder.cached(source.text) for source in sources]
         unread = sum(len(source.text) for source, cached in zip(sources, findings, strict=True) if cached is None)
-        in_all = sum(len(message.text) for message in self._history.messages)
-        await offload_if_large(unread + in_all // HIDDEN_PER_CHAR_SEARCHED, find_and_hide)
+        return sources, findings, unread
 
     def revealed(self, call: Call) -> Call:
         """The call as its tool would get it."""

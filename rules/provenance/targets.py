@@ -13,6 +13,7 @@ from typing import Any
 from rules.provenance.text_search import count_words
 from rules.role_guesses import words_of
 from rules.text.links import find_links
+from rules.text.slices import find_all, remove_all
 
 Scalar = str | int | float
 
@@ -88,11 +89,12 @@ def addresses(value: Any) -> list[str]:
     for text in values(value):
         if not isinstance(text, str):
             continue
-        for address in _EMAIL.findall(text):
-            plain = _ASCII_EMAIL.fullmatch(address)
-            found.append(plain["address"] if plain else address)
-        found += [link.url for link in find_links(_KNOWN_NON_LINK.sub("", text))]
-        found += _IBAN.findall(text) + _WALLET.findall(text) + _TELEPHONE.findall(text)
+        for address in find_all(_EMAIL, text):
+            plain = _ASCII_EMAIL.fullmatch(address[0])
+            found.append(plain["address"] if plain else address[0])
+        found += [link.url for link in find_links(remove_all(_KNOWN_NON_LINK, text))]
+        for pattern in _IBAN, _WALLET, _TELEPHONE:
+            found += [number[0] for number in find_all(pattern, text)]
     return list(dict.fromkeys(found))
 
 

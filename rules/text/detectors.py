@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from rules.text.slices import find_all, search, utf8
+
 Span = tuple[int, int]
 
 MAX_FIELD_NAME_CHARS = 64  # The end of a field's name says what it holds. Cutting the rest also bounds the cache.
@@ -43,8 +45,7 @@ class Detection:
 
     def spans(self, text: str) -> list[Span]:
         """In no order. They may overlap."""
-        # RE2 needs valid UTF-8. A lone surrogate becomes a single "?", so the offsets still agree with the text.
-        encoded = text.encode("utf-8", "replace")
+        encoded = utf8(text)  # RE2 needs valid UTF-8.
         spans: list[Span] = []
         if self.detectors:
             for index in self._hints.Match(encoded) or ():
@@ -92,7 +93,7 @@ def _detect(detector: Detector, text: str) -> Iterator[Span]:
     """Unlike finditer, this searches again inside a match that was not confirmed, where a real one may start."""
     pattern = re.compile(detector.pattern)
     for position, end in _words_with(detector.sign, text) if detector.sign else [(0, len(text))]:
-        while match := pattern.search(text, position, end):
+        while match := search(pattern, text, position, end):
             position = match.start() + 1
             span = detector.confirm(match)
             if span:
@@ -101,7 +102,7 @@ def _detect(detector: Detector, text: str) -> Iterator[Span]:
 
 
 def _words_with(sign: str, text: str) -> Iterator[Span]:
-    for found in re.finditer(f"(?:{sign})[^ ]*+", text):
+    for found in find_all(re.compile(f"(?:{sign})[^ ]*+"), text):
         yield text.rfind(" ", 0, found.start()) + 1, found.end()
 
 

@@ -19,6 +19,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from rules.text.escapes import Decoded
+from rules.text.slices import find_all, search
 
 if TYPE_CHECKING:
     from publicsuffixlist import PublicSuffixList
@@ -133,7 +134,7 @@ def find_links(text: str) -> list[Link]:
 
 def destinations(text: str) -> Iterator[Link]:
     """What the markup links to, on the same page or not. Raises ValueError if there is too much of it."""
-    autolinks = (Link(found[1], *found.span(1)) for found in _AUTOLINK.finditer(text))
+    autolinks = (Link(found[1], *found.span(1)) for found in find_all(_AUTOLINK, text))
     # Destinations may overlap, so their total length is limited to keep the time linear.
     characters_left = MAX_NESTED_URLS * len(text)
     for destination in chain(_markdown_destinations(text), _html_destinations(text), autolinks):
@@ -150,7 +151,7 @@ def _markdown_destinations(text: str) -> Iterator[Link]:
     has_image_by_reference = text.count("![") > len(re.findall(r"!\[[^\[\]`<\\]*+\]\([^\s()]*+\)", text))
     depth = 0  # So many brackets are open, counted from that of an image.
     in_doubt = False  # A code span or a tag in an image's text may hold brackets that do not count.
-    for token in _MARKDOWN.finditer(text):
+    for token in find_all(_MARKDOWN, text):
         if token["opening"] and (depth or token["opening"] == "!["):
             depth += 1
         elif token["code_or_tag"] and depth:
@@ -169,7 +170,7 @@ def _html_destinations(text: str) -> Iterator[Link]:
     tags = list(_TAG.finditer(text))
     if not tags:
         return
-    for found in _ATTRIBUTE.finditer(text, tags[0].end()):
+    for found in find_all(_ATTRIBUTE, text, tags[0].end()):
         tag = tags[bisect_right(tags, found.start(), key=re.Match.start) - 1]
         is_clicked = (found["attribute"] or "").lower() in _CLICKED_ATTRIBUTES and tag[1].lower() in _CLICKED_TAGS
         form = found.lastgroup or "bare"
@@ -192,7 +193,7 @@ def _decoded_links(text: str) -> Iterator[Link]:
 
 def _plain_links(text: str) -> Iterator[Link]:
     position = 0
-    while found := _URL_START.search(text, position):
+    while found := search(_URL_START, text, position, len(text)):
         start = found.start()
         if found["name"] and not _is_bare_link(found):
             position = start + 1
