@@ -9,8 +9,8 @@ from proxy.conversations.scan import HistoryScan
 from proxy.conversations.session import ConversationSession
 from proxy.conversations.transaction import ConversationTx
 from proxy.dialects.base import Exchange
-from proxy.store.stops import Target
 from proxy.offload import offload_bytes_if_large
+from proxy.store.stops import Target
 from proxy.turn.loaded_config import LoadedConfig
 from proxy.turn.masking import Masking
 from proxy.turn.runtime import Runtime
