@@ -13,7 +13,6 @@ crashes the process if that fails, and lets no other thread run until it is done
 """
 
 import json
-import time
 from hashlib import sha256
 from typing import Any
 
@@ -28,10 +27,6 @@ _LONG_NUMBER = b"0" * 19
 _CONTAINERS = (dict, list)
 MAX_ORJSON_BYTES = 4 * 1024 * 1024
 _MAX_SHORTENED_LEVELS = 16
-# Decoding a text and reading a long string in it are two calls that cannot be sliced, and each stops all other threads.
-# A pause between them lets the requests that the first has delayed finish, so that none waits for both.
-_PAUSE_ABOVE_BYTES = 16 * 1024 * 1024
-_PAUSE_SECONDS = 0.02
 # These change no value. Python can switch threads only while it runs Python code, and they give it some to run.
 _LET_THREADS_RUN = {
     "object_hook": lambda value: value,
@@ -111,11 +106,8 @@ def _has_long_number(raw: bytes) -> bool:
 
 
 def _standard(raw: bytes | str, **options: Any) -> Any:
-    text = raw.decode("utf-8-sig") if isinstance(raw, bytes) else raw
-    if len(raw) > _PAUSE_ABOVE_BYTES:
-        time.sleep(_PAUSE_SECONDS)
     try:
-        return json.loads(text, **options)
+        return json.loads(raw.decode("utf-8-sig") if isinstance(raw, bytes) else raw, **options)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
