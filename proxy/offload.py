@@ -1,7 +1,15 @@
-"""Keeps work on large inputs off the event loop, so that one large request does not stall all the others."""
+"""Keeps work on large inputs off the event loop, so that one large request does not stall all the others.
+
+A thread is not always enough, since only the thread that holds the interpreter's lock runs:
+
+- One long call of C code keeps the lock throughout. `rules/text/slices.py` makes such calls short.
+- A thread that lets go of the lock often and briefly, as at each search by RE2 or each pass of the event loop, takes it
+  back before any other has woken up. Such work must pause now and then, with `paced` or `let_others_run`.
+"""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -10,6 +18,9 @@ T = TypeVar("T")
 MIN_OFFLOAD_CHARS = 24_000
 # Parsing, copying and hashing are much quicker than reading text for its meaning.
 MIN_OFFLOAD_BYTES = 2 * 1024 * 1024
+
+PAUSE_SECONDS = 0.001
+SECONDS_BETWEEN_PAUSES = 0.004
 
 
 async def offload_if_large(size_chars: int, work: Callable[[], T]) -> T:
@@ -24,9 +35,16 @@ async def offload_bytes_if_large(size_bytes: int, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work)
 
 
-async def let_others_run() -> None:
-    """For long work that must stay on the event loop, between two of its steps.
+def paced(items: Iterable[T]) -> Iterator[T]:
+    """For a loop in offloaded work. One that is short enough to stay on the event loop ends before its first pause."""
+    resumed = time.perf_counter()
+    for item in items:
+        if time.perf_counter() - resumed > SECONDS_BETWEEN_PAUSES:
+            time.sleep(PAUSE_SECONDS)
+            resumed = time.perf_counter()
+        yield item
 
-    With `sleep(0)`, the loop would take the interpreter's lock back before the store's threads could wake up.
-    """
-    await asyncio.sleep(0.001)
+
+async def let_others_run() -> None:
+    """For long work that must stay on the event loop, between two of its steps."""
+    await asyncio.sleep(PAUSE_SECONDS)

@@ -28,7 +28,7 @@ from proxy.conversations.state import MAX_TOOL_OR_ID_CHARS, Cause
 from proxy.conversations.store import ConversationStore, IndexCache
 from proxy.conversations.stored_readers import ScannedResult, scan_results
 from proxy.dialects.types import Message
-from proxy.offload import offload_bytes_if_large, offload_if_large
+from proxy.offload import offload_bytes_if_large, offload_if_large, paced
 from proxy.store.rows import IndexEntry, decode
 from proxy.taint.fingerprint import Fingerprint, Kind
 from proxy.taint.index import make_familiar_fingerprints, make_fingerprints
@@ -188,7 +188,7 @@ class _Scanner:
 
     def _scan_messages(self, facts: Facts | None) -> None:
         """`facts` is None if no call was parsed."""
-        for index in self._indices:
+        for index in paced(self._indices):
             message = self._history.messages[index]
             if message.role == "tool":
                 self._scan_result(index, message, facts)

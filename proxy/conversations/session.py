@@ -93,7 +93,7 @@ class ConversationSession:
     ) -> Self:
         """Recognise the request's conversation. Unless the session is `read_only`, the caller must `close` it."""
         history = History(conversations.keys, request.messages, caller.client)
-        if size_bytes >= MIN_OFFLOAD_BYTES:
+        if max(size_bytes, history.size) >= MIN_OFFLOAD_BYTES:
             await asyncio.to_thread(history.hash_ahead)
         claim = Claim(conversations.store, log.request or "")
         try:

@@ -16,7 +16,7 @@ from proxy.config.settings import Limits
 from proxy.dialects.base import Exchange
 from proxy.gateway.errors import Refused
 from proxy.gateway.memory import Reservation
-from proxy.offload import offload_bytes_if_large
+from proxy.offload import MIN_OFFLOAD_BYTES, let_others_run, offload_bytes_if_large
 
 KEEP_ALIVE_SECONDS = 5.0  # This is well below the idle limit of any SDK or load balancer.
 # A socket's buffer takes this much at once. A longer reply may have to wait for its client to read, so it gets a timer.
@@ -52,6 +52,8 @@ async def read_body(request: web.BaseRequest, limits: Limits, memory: Reservatio
                 parts.append(await content.readany())
             size += len(parts[-1])
             await memory.add(parts[-1])
+            if size > MIN_OFFLOAD_BYTES:
+                await let_others_run()
     except TimeoutError:
         raise Refused(408, "The request's body stopped coming for longer than [limits] silence.") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
@@ -153,7 +155,7 @@ class ClientReply:
 async def write_in_slices(write: Callable[[bytes], Awaitable[None]], data: bytes) -> None:
     for start in range(0, len(data), WRITE_BYTES):
         await write(data[start : start + WRITE_BYTES])
-        await asyncio.sleep(0)
+        await let_others_run()
 
 
 def hang_up(request: web.BaseRequest) -> None:

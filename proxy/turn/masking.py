@@ -20,7 +20,7 @@ from proxy.dialects import jsonio
 from proxy.dialects.base import Exchange
 from proxy.dialects.text import TextPlace
 from proxy.dialects.types import Message
-from proxy.offload import offload_bytes_if_large, offload_if_large
+from proxy.offload import offload_bytes_if_large, offload_if_large, paced
 from proxy.turn.loaded_config import LoadedConfig
 from rules.calls import Call
 from rules.masks import PLACEHOLDER, not_revealed, reveals_to
@@ -61,7 +61,7 @@ class Masking:
         sources, findings, unread = await offload_bytes_if_large(size, self._look_up_findings)
 
         def find_and_hide() -> None:
-            for source, cached in zip(sources, findings, strict=True):
+            for source, cached in paced(zip(sources, findings, strict=True)):
                 for found in source.finder.find(source.text) if cached is None else cached:
                     self._add(found, source)
             if any(map(self._hides, self._finders)):
