@@ -9,7 +9,7 @@ A thread is not always enough, since only the thread that holds the interpreter'
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -35,8 +35,16 @@ async def offload_bytes_if_large(size_bytes: int, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work)
 
 
-def paced(items: Iterable[T]) -> Iterator[T]:
-    """For a loop in offloaded work. One that is short enough to stay on the event loop ends before its first pause."""
+def paced(items: Iterable[T]) -> Iterable[T]:
+    """For a loop in work that may be offloaded. It pauses only in a thread, and never on the event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return _with_pauses(items)
+    return items
+
+
+def _with_pauses(items: Iterable[T]) -> Iterator[T]:
     resumed = time.perf_counter()
     for item in items:
         if time.perf_counter() - resumed > SECONDS_BETWEEN_PAUSES:
@@ -48,3 +56,12 @@ def paced(items: Iterable[T]) -> Iterator[T]:
 async def let_others_run() -> None:
     """For long work that must stay on the event loop, between two of its steps."""
     await asyncio.sleep(PAUSE_SECONDS)
+
+
+async def feed_in_steps(sink: Callable[[bytes], Awaitable[bool | None]], data: bytes, step_bytes: int) -> bool:
+    """Stops and returns True if the sink does, which says that it needs no more."""
+    for start in range(0, len(data), step_bytes):
+        await let_others_run()
+        if await sink(data[start : start + step_bytes]):
+            return True
+    return False

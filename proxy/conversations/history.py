@@ -12,8 +12,8 @@ reply, so those are left out.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from hashlib import sha256
+from operator import attrgetter
 from typing import NamedTuple
 
 from proxy.conversations.keys import Keys, random_part_of
@@ -30,9 +30,12 @@ MAX_SEEN_BYTES = MAX_SEEN_MESSAGES * DIGEST_BYTES
 
 # How far to walk back over results to the reply that made their calls. It bounds the cost of a history of results.
 MAX_RESULTS_PER_REPLY = 256
-# Even an empty message costs about as much to hash or scan as this much text.
+# Even an empty message costs about as much as scanning so many characters, or hashing so many bytes.
 MESSAGE_OVERHEAD_CHARS = 100
+MESSAGE_OVERHEAD_BYTES = 500
 HASHED_AHEAD_STEP_CHARS = 500_000
+
+_TEXT = attrgetter("text")
 
 
 class NewMessages(NamedTuple):
@@ -54,11 +57,8 @@ class History:
         self._calls_by_id: dict[str, Call] | None = None
         self._media_digests: dict[int, bytes] | None = None  # by the index of each message that has any
         self._id_keys: list[int] | None = None  # the newest first
-
-    @cached_property
-    def size(self) -> int:
-        """The work of one pass over it, in characters."""
-        return sum([MESSAGE_OVERHEAD_CHARS + len(message.text) for message in self.messages])
+        # The work of one quick pass over it, as so many bytes to copy or hash.
+        self.size = MESSAGE_OVERHEAD_BYTES * len(messages) + sum(map(len, map(_TEXT, messages)))
 
     @property
     def cursor(self) -> tuple[int, str]:
@@ -102,7 +102,7 @@ class History:
         return hasher.hexdigest()
 
     def digest(self, message: Message) -> bytes:
-        return self._keys.digest(*_canonical_form([message]))
+        return self._keys.digest_of_parts(_canonical_form([message]))
 
     def pasted_in(self, message: Message) -> Iterator[Pasted]:
         """The files and the tool output that the client put in a user's or a system message."""

@@ -43,10 +43,15 @@ class Keys:
         self._hasher = blake2b(key=secret, digest_size=8)
         self._cached_if_random = lru_cache(MAX_CACHED_IDS)(self._hash_if_random)
 
-    def digest(self, *texts: str) -> bytes:
-        """Of the texts with nothing between them. A long one is never copied."""
+    def digest(self, text: str) -> bytes:
         hasher = self._hasher.copy()
-        hash_texts(hasher, texts)
+        hasher.update(text.encode("utf-8", "surrogatepass"))
+        return hasher.digest()
+
+    def digest_of_parts(self, parts: list[str]) -> bytes:
+        """The digest of the parts joined, for a text that may be too long to copy in one step."""
+        hasher = self._hasher.copy()
+        hash_texts(hasher, parts)
         return hasher.digest()
 
     def call_id(self, call_id: str) -> int | None:
@@ -81,7 +86,7 @@ class Keys:
         return self._hash("user", user_field)
 
     def whole_text(self, *parts: str) -> int:
-        return int.from_bytes(self.digest("text\0", *parts), signed=True)
+        return int.from_bytes(self.digest_of_parts(["text\0", *parts]), signed=True)
 
     def reply(self, text: str, call_ids: list[str]) -> int:
         return self._hash("echo", text, *call_ids)

@@ -18,14 +18,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
-from proxy.conversations.history import History, NewMessages
+from proxy.conversations.history import MESSAGE_OVERHEAD_BYTES, History, NewMessages
 from proxy.conversations.identify import Recognition
 from proxy.conversations.keys import random_parts_in
 from proxy.conversations.quotes import Sources
 from proxy.conversations.state import Cause, Conversation, HopKind, QuotedSpans, Span, StoredReaders
 from proxy.conversations.store import ConversationStore, IndexCache
 from proxy.dialects.types import Message
-from proxy.offload import offload_if_large
+from proxy.offload import offload_bytes_if_large, offload_if_large
 from proxy.taint.search import Quote, find_quotes
 from rules.text.credentials import could_hold_credential
 
@@ -102,14 +102,15 @@ class _Propagation:
         self._could_hold_credential = cache(could_hold_credential)  # One message may hold many quotes.
 
     async def run(self, now: float) -> Inherited:
-        held_ids = await offload_if_large(len(self._new.indices), self._held_ids)
+        overhead = MESSAGE_OVERHEAD_BYTES * len(self._new.indices)
+        held_ids = await offload_bytes_if_large(overhead, self._held_ids)
         size = sum(len(self._messages[index].text) for index in self._new.indices)
         mentioned_ids, long_texts = await offload_if_large(size, self._hash_texts)
         await self._index.fetch([*held_ids, *mentioned_ids, *long_texts.values()])
         entries = self._index.entries
 
         seen_unlabelled = {index for index, key in long_texts.items() if key in entries}
-        searched = await offload_if_large(len(self._new.indices), lambda: self._to_search(seen_unlabelled))
+        searched = await offload_bytes_if_large(overhead, lambda: self._to_search(seen_unlabelled))
         quotes = await self._find_quotes(searched, now)
         id_owners = {key: entries[key].conversation for key in (*mentioned_ids, *held_ids) if key in entries}
         followed = self._recognition.followed.conversation if self._recognition.followed else ""

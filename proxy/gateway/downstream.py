@@ -6,7 +6,7 @@ still be a real HTTP error, which SDKs know how to retry.
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -16,7 +16,7 @@ from proxy.config.settings import Limits
 from proxy.dialects.base import Exchange
 from proxy.gateway.errors import Refused
 from proxy.gateway.memory import Reservation
-from proxy.offload import MIN_OFFLOAD_BYTES, let_others_run, offload_bytes_if_large
+from proxy.offload import MIN_OFFLOAD_BYTES, feed_in_steps, let_others_run, offload_bytes_if_large
 
 KEEP_ALIVE_SECONDS = 5.0  # This is well below the idle limit of any SDK or load balancer.
 # A socket's buffer takes this much at once. A longer reply may have to wait for its client to read, so it gets a timer.
@@ -115,7 +115,7 @@ class ClientReply:
             async with asyncio.timeout(timeout):
                 await response.prepare(self._request)
                 if len(data) > WRITE_BYTES:
-                    await write_in_slices(response.write, data)
+                    await feed_in_steps(response.write, data, WRITE_BYTES)
                     data = b""
                 await response.write_eof(data)
         except (ConnectionError, TimeoutError):
@@ -150,12 +150,6 @@ class ClientReply:
         with contextlib.suppress(ClientGone):
             await self.send(self._exchange.keep_alive())
         self._was_quiet = True
-
-
-async def write_in_slices(write: Callable[[bytes], Awaitable[None]], data: bytes) -> None:
-    for start in range(0, len(data), WRITE_BYTES):
-        await write(data[start : start + WRITE_BYTES])
-        await let_others_run()
 
 
 def hang_up(request: web.BaseRequest) -> None:

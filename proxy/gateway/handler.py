@@ -34,6 +34,8 @@ from proxy.turn.runtime import Runtime
 from proxy.turn.turn import Sink, Turn
 
 CLIENT_GONE = 499  # This is nginx's status for a client that hung up. No client ever receives it.
+# A request of many short messages takes much longer to read than its bytes take to copy.
+READING_COST = 4
 
 _NO_UPGRADE = (
     "Ecluse cannot judge the calls on a WebSocket or another upgraded connection, "
@@ -118,7 +120,8 @@ class RequestHandler:
             return await self._relay(target, headers, body)
 
         started = time.perf_counter()
-        exchange = await offload_bytes_if_large(len(body), partial(self._read_exchange, route, route.endpoint, body))
+        read = partial(self._read_exchange, route, route.endpoint, body)
+        exchange = await offload_bytes_if_large(len(body) * READING_COST, read)
         caller = caller_of(self.agent, sent, exchange.request.body, agent)
         headers.setdefault("Content-Type", "application/json")
         reply = ClientReply(request, exchange, self._own_headers)

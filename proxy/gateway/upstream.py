@@ -13,9 +13,10 @@ from yarl import URL
 
 from proxy.config.settings import Limits
 from proxy.external.http_client import HttpClient
-from proxy.gateway.downstream import WRITE_BYTES, write_in_slices
+from proxy.gateway.downstream import WRITE_BYTES
 from proxy.gateway.errors import ProviderError, Refused
 from proxy.gateway.headers import for_client
+from proxy.offload import feed_in_steps
 from proxy.turn.turn import Sink
 
 MAX_CONNECT_SECONDS = 15.0
@@ -29,6 +30,9 @@ MAX_LINGER_SECONDS = 0.25
 MAX_SHORT_REPLY_BYTES = 1 << 20
 # When a stream arrives in one burst, this much is sent ahead, so that its first words need not wait for the rest.
 FIRST_WRITE_BYTES = 2048
+# A stream is read on the event loop. When more than this arrives at once, other requests run between short steps.
+MAX_BURST_BYTES = 1 << 16
+BURST_STEP_BYTES = 1 << 14
 
 _NO_ANSWER = "did not answer within [limits] first_byte"
 _SILENT = "fell silent, or its client stopped reading, for longer than [limits] silence"
@@ -45,7 +49,7 @@ class Target(NamedTuple):
 
 class _LargeBody(aiohttp.BytesPayload):
     async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        await write_in_slices(writer.write, self._value[:content_length])
+        await feed_in_steps(writer.write, self._value[:content_length], WRITE_BYTES)
 
 
 class Upstream:
@@ -93,7 +97,10 @@ class Upstream:
                         await asyncio.sleep(0)  # The event loop sends what was written only between its passes.
                         data = data[FIRST_WRITE_BYTES:]
                     may_send_ahead = False
-                    is_complete = await sink(data)
+                    if len(data) > MAX_BURST_BYTES and response.content_type == "text/event-stream":
+                        is_complete = await feed_in_steps(sink, data, BURST_STEP_BYTES)
+                    else:
+                        is_complete = await sink(data)
                 if not content.at_eof():
                     timer.reschedule(clock() + MAX_LINGER_SECONDS)
                     await content.wait_eof()

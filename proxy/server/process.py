@@ -22,6 +22,9 @@ THREAD_SWITCH_SECONDS = 0.001
 # The garbage collector runs after this many new objects. A request frees its own objects when it ends, so with a high
 # threshold the collector seldom has to walk them.
 GC_THRESHOLD_OBJECTS = 30_000
+# No other thread runs during a collection. So the middle generation is collected often, which keeps each pass short
+# in a history of many messages, and the oldest about as seldom as by default.
+GC_THRESHOLDS_OF_OLDER = 1, 40
 
 logger = logging.getLogger("ecluse")
 
@@ -44,7 +47,7 @@ def begin_loading() -> None:
 def finish_loading() -> None:
     """Turns garbage collection on again, for the objects that are created from now on."""
     gc.freeze()
-    gc.set_threshold(GC_THRESHOLD_OBJECTS)
+    gc.set_threshold(GC_THRESHOLD_OBJECTS, *GC_THRESHOLDS_OF_OLDER)
     gc.enable()
 
 

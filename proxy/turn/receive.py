@@ -16,13 +16,13 @@ class Receiver:
         self._exchange = exchange
         self._bytes_left = max_bytes
         self._buffered: list[bytes] = []
-        self.is_json = False
+        self._is_json = False
         self._splitter: Splitter | None = None  # set once the reply is known to be a stream
 
     @property
     def unread_bytes(self) -> int:
         """How much `close` has to parse."""
-        return sum(map(len, self._buffered)) if self.is_json else 0
+        return sum(map(len, self._buffered)) if self._is_json else 0
 
     def feed(self, data: bytes) -> bytes:
         """Returns what the client may be sent at once."""
@@ -33,13 +33,13 @@ class Receiver:
             return self._exchange.read_events(self._splitter.feed(data))
 
         self._buffered.append(data)
-        if self.is_json:
+        if self._is_json:
             return b""
         first_byte = data.lstrip(_PADDING)[:1]
         if not first_byte:
             return b""
         if first_byte in (b"{", b"["):
-            self.is_json = True
+            self._is_json = True
             return b""
         self._splitter = Splitter()
         return self._exchange.read_events(self._splitter.feed(b"".join(self._buffered)))
@@ -49,6 +49,6 @@ class Receiver:
         if self._splitter is not None:
             rest = self._exchange.read_events(self._splitter.close())
             return self._exchange.end_of_stream(), rest
-        if not self.is_json:
+        if not self._is_json:
             raise BadReply("its reply is empty", is_transient=True)
         return self._exchange.read_whole(b"".join(self._buffered))

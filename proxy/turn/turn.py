@@ -35,7 +35,7 @@ from proxy.conversations.store import Caller
 from proxy.dialects.base import Exchange
 from proxy.dialects.tokens import Tokens
 from proxy.dialects.types import Reply
-from proxy.offload import let_others_run, offload_bytes_if_large
+from proxy.offload import offload_bytes_if_large
 from proxy.store.errors import StoreError
 from proxy.turn.context import TurnContext
 from proxy.turn.decide import decide_reply
@@ -46,10 +46,6 @@ from proxy.turn.masking import Masking
 from proxy.turn.notices import Notices, keep_notices_from_provider
 from proxy.turn.receive import Receiver
 from proxy.turn.runtime import Runtime
-
-# Events are read on the event loop. When more than this arrives at once, other requests run between short steps.
-MAX_BURST_BYTES = 1 << 16
-BURST_STEP_BYTES = 1 << 14
 
 # Takes the next bytes of a reply. It returns True when it needs no more.
 Sink = Callable[[bytes], Awaitable[bool | None]]
@@ -232,8 +228,6 @@ class Turn:
         receiver = Receiver(self._exchange, self._loaded.settings.limits.body_bytes)
 
         async def receive(data: bytes) -> bool:
-            if len(data) > MAX_BURST_BYTES and not receiver.is_json:
-                return await receive_in_steps(data)
             arrived = time.perf_counter()
             if self._links.may_refuse:
                 await self._finish_scan()  # a link is judged as it is read, by the labels that the scan finds
@@ -242,13 +236,6 @@ class Turn:
             if text:
                 await self._client(text)
             return self._exchange.has_ended
-
-        async def receive_in_steps(data: bytes) -> bool:
-            for start in range(0, len(data), BURST_STEP_BYTES):
-                if await receive(data[start : start + BURST_STEP_BYTES]):
-                    return True
-                await let_others_run()
-            return False
 
         body = await self._body()
         started = time.perf_counter()
