@@ -13,12 +13,15 @@ crashes the process if that fails, and lets no other thread run until it is done
 """
 
 import json
+from collections.abc import Callable
 from hashlib import sha256
+from io import BytesIO
 from typing import Any
 
 import orjson
 
-from rules.text.slices import hash_texts
+from proxy.offload import Pacer
+from rules.text.slices import hash_texts, slices
 
 # An integer of 19 digits or more may not fit 64 bits. Mapping all digits to one byte finds such a run much faster
 # than a regular expression does.
@@ -26,13 +29,10 @@ _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
 _CONTAINERS = (dict, list)
 MAX_ORJSON_BYTES = 4 * 1024 * 1024
-_MAX_SHORTENED_LEVELS = 16
-# These change no value. Python can switch threads only while it runs Python code, and they give it some to run.
-_LET_THREADS_RUN = {
-    "object_hook": lambda value: value,
-    "parse_int": lambda digits: int(digits),
-    "parse_float": lambda digits: float(digits),
-}
+_MAX_WALKED_LEVELS = 16
+
+_BuildObject = Callable[[list[tuple[str, Any]]], dict[str, Any]]
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class WithRepeatedKeys(dict[str, Any]):
@@ -47,7 +47,7 @@ _PARSED_CONTAINERS = frozenset({dict, list, WithRepeatedKeys})
 def loads(raw: bytes | str) -> Any:
     """Raises ValueError, as the other two do."""
     if len(raw) > MAX_ORJSON_BYTES:
-        return _standard(raw, **_LET_THREADS_RUN)
+        return _standard(raw)
     try:
         return orjson.loads(raw)
     except orjson.JSONDecodeError:
@@ -78,7 +78,7 @@ def loads_exact(raw: bytes | str) -> tuple[Any, bool]:
             built.pairs = pairs
         return built
 
-    value = _standard(raw, object_pairs_hook=build)
+    value = _standard(raw, build)
     return value, is_unambiguous
 
 
@@ -105,25 +105,68 @@ def _has_long_number(raw: bytes) -> bool:
     return _LONG_NUMBER in raw.translate(_DIGITS_AS_ZERO)
 
 
-def _standard(raw: bytes | str, **options: Any) -> Any:
+def _standard(raw: bytes | str, build: _BuildObject | None = None) -> Any:
     try:
-        return json.loads(raw.decode("utf-8-sig") if isinstance(raw, bytes) else raw, **options)
+        if len(raw) > MAX_ORJSON_BYTES:
+            return _read_in_steps(raw, build)
+        return json.loads(_decoded(raw), object_pairs_hook=build)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
+def _read_in_steps(raw: bytes | str, build: _BuildObject | None) -> Any:
+    """The hooks change no value. They are the only places where the parser lets other threads run."""
+    pacer = Pacer()
+    return json.loads(
+        pacer.after(_decoded(raw)),
+        object_hook=pacer.after,
+        object_pairs_hook=(lambda pairs: pacer.after(build(pairs))) if build else None,
+        parse_int=lambda digits: pacer.after(int(digits)),
+        parse_float=lambda digits: pacer.after(float(digits)),
+    )
+
+
+def _decoded(raw: bytes | str) -> str:
+    return raw.decode("utf-8-sig") if isinstance(raw, bytes) else raw
+
+
 def dumps(value: Any, *, expected_bytes: int = 0) -> bytes:
-    if expected_bytes <= MAX_ORJSON_BYTES:
-        try:
-            return orjson.dumps(value)
-        except orjson.JSONEncodeError:  # It has a lone surrogate, a huge integer, or deep nesting.
-            pass
-    return json.dumps(value, separators=(",", ":")).encode()
+    if expected_bytes > MAX_ORJSON_BYTES:
+        output = BytesIO()
+        _write_in_steps(value, output, Pacer(), _MAX_WALKED_LEVELS)
+        return output.getvalue()
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:  # It has a lone surrogate, a huge integer, or deep nesting.
+        return _compact(value).encode()
+
+
+def _write_in_steps(value: Any, output: BytesIO, pacer: Pacer, levels: int) -> None:
+    """Writes what `_compact` gives, which would let no other thread run. Below so many levels, the rest is one step."""
+    if isinstance(value, str):
+        output.write(b'"')
+        for part in slices(value):
+            output.write(pacer.after(_compact(part)[1:-1].encode()))
+        output.write(b'"')
+    elif isinstance(value, dict) and levels:
+        output.write(b"{")
+        for index, (key, item) in enumerate(value.items()):
+            output.write(f"{',' if index else ''}{_compact(key)}:".encode())
+            _write_in_steps(item, output, pacer, levels - 1)
+        output.write(b"}")
+    elif isinstance(value, list) and levels:
+        output.write(b"[")
+        for index, item in enumerate(value):
+            output.write(b"," if index else b"")
+            _write_in_steps(item, output, pacer, levels - 1)
+        output.write(b"]")
+    else:
+        output.write(_compact(value).encode())
 
 
 def digest(value: Any) -> bytes:
     """A hash of a value, which may hold a very long string such as an image."""
-    return sha256(dumps(_shortened(value, _MAX_SHORTENED_LEVELS))).digest()
+    return sha256(dumps(_shortened(value, _MAX_WALKED_LEVELS))).digest()
 
 
 def _shortened(value: Any, levels: int) -> Any:

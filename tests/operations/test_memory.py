@@ -2,11 +2,14 @@
 
 import asyncio
 import gzip
+import itertools
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from proxy import offload
 from proxy.dialects import jsonio
 from proxy.gateway import memory
 from tests.operations.kit import CHAT, fetch, on_sqlite, post, request
@@ -97,6 +100,33 @@ def test_a_large_text_is_read_alike_and_not_by_orjson(monkeypatch):
     monkeypatch.setattr(jsonio, "MAX_ORJSON_BYTES", 10)
     monkeypatch.delattr(jsonio.orjson, "loads")
     assert {repr(jsonio.loads(raw)), repr(jsonio.loads_whole(raw)), repr(jsonio.loads_exact(raw)[0])} == {expected}
+
+
+@pytest.mark.parametrize("slice_chars", [1, 2, 5])
+def test_a_large_value_is_written_in_steps_to_the_same_bytes(monkeypatch, slice_chars):
+    monkeypatch.setattr("rules.text.slices.COPIED_CHARS", slice_chars)
+    deep = json.loads('[{"a":' * 20 + '"end"' + "}]" * 20)
+    value = {'k"é': ['a "b"\n\\ é 😀 \ud83d', "", 1e300, 10**30, True, None, {}, [], [[], {}]], "deep": deep}
+    written = jsonio.dumps(value, expected_bytes=jsonio.MAX_ORJSON_BYTES + 1)
+    assert written == json.dumps(value, separators=(",", ":")).encode()
+
+
+def test_a_repeated_key_is_noticed_in_a_large_text_too(monkeypatch):
+    monkeypatch.setattr(jsonio, "MAX_ORJSON_BYTES", 10)
+    assert jsonio.loads_exact(b'{"a": {"b": 1, "c": 2}}') == ({"a": {"b": 1, "c": 2}}, True)
+    value, is_unambiguous = jsonio.loads_exact(b'{"a": {"b": 1, "b": 2}}')
+    assert (jsonio.as_written(value), is_unambiguous) == ('{"a":{"b":1,"b":2}}', False)
+
+
+async def test_long_work_pauses_in_a_thread_and_never_on_the_event_loop(monkeypatch):
+    pauses = []
+    monkeypatch.setattr(offload, "time", SimpleNamespace(perf_counter=itertools.count().__next__, sleep=pauses.append))
+
+    def work():
+        return offload.Pacer().after("a"), list(offload.paced("bc"))
+
+    assert (work(), pauses) == (("a", ["b", "c"]), [])
+    assert (await asyncio.to_thread(work), pauses) == (("a", ["b", "c"]), [offload.MAX_PAUSE_SECONDS] * 3)
 
 
 def test_a_long_string_is_hashed_whole_and_is_not_given_to_orjson(monkeypatch):
