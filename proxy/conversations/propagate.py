@@ -24,7 +24,7 @@ from proxy.conversations.keys import random_parts_in
 from proxy.conversations.quotes import Sources
 from proxy.conversations.state import Cause, Conversation, HopKind, QuotedSpans, Span, StoredReaders
 from proxy.conversations.store import ConversationStore, IndexCache
-from proxy.dialects.types import Message
+from proxy.dialects.types import Message, Role
 from proxy.offload import offload_bytes_if_large, offload_if_large
 from proxy.taint.search import Quote, find_quotes
 from rules.text.credentials import could_hold_credential
@@ -181,24 +181,25 @@ class _Propagation:
             return self._keys.whole_text("tool\0", message.text)
         return self._keys.whole_text(message.text)
 
-    def _to_search(self, seen_unlabelled: set[int]) -> list[int]:
-        searched = []
+    def _to_search(self, seen_unlabelled: set[int]) -> dict[int, tuple[Role, str]]:
+        """The role and the text of each message to search, by its index."""
+        searched = {}
         for index in self._new.indices:
             message = self._messages[index]
             # The replies in a fork's history are known to come from the conversation that it forked from.
             is_known_reply = message.role == "assistant" and self._recognition.forked_from
             if message.text and not is_known_reply and index not in seen_unlabelled:
-                searched.append(index)
+                searched[index] = message.role, message.text
         return searched
 
-    async def _find_quotes(self, searched: list[int], now: float) -> list[Quote]:
+    async def _find_quotes(self, searched: dict[int, tuple[Role, str]], now: float) -> list[Quote]:
         if not searched:
             return []
-        texts = [(self._messages[index].role, self._messages[index].text) for index in searched]
+        indices, texts = list(searched), list(searched.values())
         look_up = self._conversations.store.fingerprints
         async with self._conversations.search_slots:
             quotes = await find_quotes(self._keys.secret, texts, self._conversation.principal, now, look_up)
-        return [quote._replace(message=searched[quote.message]) for quote in quotes]
+        return [quote._replace(message=indices[quote.message]) for quote in quotes]
 
     def _take_from_fork(self) -> None:
         """Take what all conversations with this history had. If one of them lacked a label, the history needs none."""

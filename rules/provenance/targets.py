@@ -89,7 +89,7 @@ def addresses(value: Any) -> list[str]:
     for text in values(value):
         if not isinstance(text, str):
             continue
-        for address in find_all(_EMAIL, text):
+        for address in find_all(_EMAIL, text) if "@" in text else ():
             plain = _ASCII_EMAIL.fullmatch(address[0])
             found.append(plain["address"] if plain else address[0])
         found += [link.url for link in find_links(remove_all(_KNOWN_NON_LINK, text))]

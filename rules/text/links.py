@@ -147,6 +147,8 @@ def destinations(text: str) -> Iterator[Link]:
 
 def _markdown_destinations(text: str) -> Iterator[Link]:
     """Brackets are paired only to tell an image from a link."""
+    if "](" not in text and "]:" not in text:
+        return
     # Any definition, `[label]: url`, may be the one that an image such as `![a][label]` uses.
     has_image_by_reference = text.count("![") > len(re.findall(r"!\[[^\[\]`<\\]*+\]\([^\s()]*+\)", text))
     depth = 0  # So many brackets are open, counted from that of an image.
