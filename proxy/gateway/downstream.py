@@ -22,7 +22,7 @@ KEEP_ALIVE_SECONDS = 5.0  # This is well below the idle limit of any SDK or load
 # A socket's buffer takes this much at once. A longer reply may have to wait for its client to read, so it gets a timer.
 MAX_UNTIMED_BYTES = 1 << 16
 # aiohttp copies what it writes, on the event loop. So a longer body is written a slice at a time.
-WRITE_BYTES = 1 << 20
+WRITE_BYTES = MIN_OFFLOAD_BYTES
 
 _ENCODINGS = ("", "identity", "gzip", "deflate", "zstd", "br")
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}

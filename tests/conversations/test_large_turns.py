@@ -28,7 +28,7 @@ async def test_a_large_history_goes_upstream_whole_and_keeps_its_label(bank):
 
 
 async def check_large_reply(bank):
-    text, query = numbered(MIB // 4), numbered(MIB + MIB // 4)
+    text, query = numbered(MIB // 4), numbered(2 * MIB + MIB // 4)
     bank.model.will(say(text) + call("web_search", query=query))
     bank.agent.tell("Search.")
 
