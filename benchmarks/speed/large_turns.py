@@ -72,7 +72,6 @@ def chat_result(result: str) -> list[Json]:
 
 
 def short_messages(count: int) -> list[Json]:
-    """Every dialect but Gemini's reads these."""
     return [{"role": "assistant" if n % 2 else "user", "content": f"Message {n}."} for n in range(count + 1)]
 
 
@@ -93,8 +92,10 @@ def messages(history: Sequence[Json], arguments: Sequence[Json] = ({},)) -> Turn
     return Turn("/v1/messages", request, _named_events(events), call["id"].encode())
 
 
-def messages_image(data: str) -> list[Json]:
-    return [user([{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}])]
+def messages_images(count: int, data: str) -> list[Json]:
+    """A mask hides the address, so the whole request is then written again."""
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+    return [user([{"type": "text", "text": "Send these to ann@corp.example."}, *[image] * count])]
 
 
 def messages_result(result: str) -> list[Json]:
