@@ -26,6 +26,7 @@ from proxy.store.postgres_url import PostgresUrl, read_url
 
 # A statement that differs between SQLite and PostgreSQL is a function of the database.
 Statement = ClauseElement | Callable[["Database"], ClauseElement]
+_Deferred = tuple[str, list[Sequence[Any]]]  # some SQL, and the rows to run it for
 
 MAX_LOCK_WAIT_SECONDS = 5.0
 MAX_STATEMENT_SECONDS = 10.0
@@ -117,7 +118,7 @@ class Connection:
         self._driver: Any = None  # aiosqlite's or asyncpg's own connection
         self._inode: int | None = None  # of the SQLite file when it was opened
         self._has_short_busy_timeout = False
-        self._deferred: list[tuple[str, Sequence[Any]]] = []
+        self._deferred: list[_Deferred] = []
 
     @property
     def is_open(self) -> bool:
@@ -148,7 +149,7 @@ class Connection:
         """
         sql = self.database.compiled(statement).sql
         if self.database.file:
-            self._deferred += [(sql, row) for row in rows]
+            self._deferred.append((sql, list(rows)))
             return
         try:
             driver = self._driver or await self._open()
@@ -227,7 +228,7 @@ def is_locked(error: Exception) -> bool:
 class _Batch(NamedTuple):
     """Passed in place of a statement's values, to carry the deferred statements through aiosqlite."""
 
-    deferred: Sequence[tuple[str, Sequence[Any]]]
+    deferred: Sequence[_Deferred]
     values: Sequence[Any]
 
 
@@ -241,8 +242,8 @@ class _BatchingConnection(sqlite3.Connection):
     def execute(self, sql: str, values: Any = (), /) -> sqlite3.Cursor:
         if type(values) is not _Batch:
             return super().execute(sql, values)
-        for deferred_sql, deferred_values in values.deferred:
-            super().execute(deferred_sql, deferred_values)
+        for deferred_sql, rows in values.deferred:
+            self.executemany(deferred_sql, rows)
         return super().execute(sql, values.values)
 
 

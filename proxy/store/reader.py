@@ -12,12 +12,13 @@ from collections import deque
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from proxy.store.batch_delay import BatchDelay
 from proxy.store.connection import Connection, Statement
 from proxy.store.errors import StoreError
-from proxy.store.writer import wait_for_batch
 
 MAX_WAITING_READS = 10_000
-MAX_BATCH_WAIT_SECONDS = 0.005
+DELAY_SECONDS_PER_READ = 0.0002
+MAX_DELAY_SECONDS = 0.003
 MAX_KEYS_PER_READ = 4096  # This keeps each statement short, so that large look-ups take turns with small ones.
 
 
@@ -32,6 +33,7 @@ class Reader:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._waiting: deque[_Read] = deque()
+        self._delay = BatchDelay(DELAY_SECONDS_PER_READ, MAX_DELAY_SECONDS)
         self._task: asyncio.Task[None] | None = None
 
     def rows(self, statement: Statement, **values: Any) -> asyncio.Future[list[Any]]:
@@ -61,8 +63,9 @@ class Reader:
         has_just_failed = False
         try:
             while self._waiting:
-                await wait_for_batch(MAX_BATCH_WAIT_SECONDS)
+                await self._delay.wait()
                 batch = self._next_batch()
+                self._delay.note(len(batch))
                 try:
                     await self._answer(batch)
                     has_just_failed = False

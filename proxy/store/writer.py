@@ -3,7 +3,7 @@
 A commit waits for the disk, so it is slow however little it writes. Requests therefore do not write by themselves. Each
 submits a *step* (see transaction.py), and one task repeats this while any are waiting:
 
-1. If the event loop is busy, wait briefly for more steps to arrive.
+1. Under load, wait briefly for more steps to arrive (see batch_delay.py).
 2. Begin a transaction, and take the waiting steps as one batch.
 3. Lock and load what the steps have declared. The locks hold across processes: SQLite has one write lock for the whole
    database, and on PostgreSQL each declared name gets an advisory lock. That makes "judge and record" atomic.
@@ -21,6 +21,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
 from proxy.store import schema
+from proxy.store.batch_delay import BatchDelay
 from proxy.store.connection import Connection
 from proxy.store.errors import StoreError
 from proxy.store.files import OpenFiles
@@ -34,8 +35,8 @@ Listener = Callable[[list[Event], float], None]
 
 MAX_WAITING_STEPS = 10_000
 MAX_STEPS_PER_BATCH = 128  # This bounds how long other processes wait for the locks.
-MAX_BATCH_WAIT_SECONDS = 0.01
-IDLE_LOOP_PASS_SECONDS = 0.00005  # A pass of the event loop that is shorter than this has run nothing else.
+DELAY_SECONDS_PER_STEP = 0.0005  # This is less than a turn's CPU time, so waiting costs little throughput.
+MAX_DELAY_SECONDS = 0.01
 
 _TAKE_ADVISORY_LOCKS = "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key"
 
@@ -56,6 +57,7 @@ class Writer:
         self.listeners: list[Listener] = []
         self._files = OpenFiles(connection)
         self._waiting: deque[_Job] = deque()
+        self._delay = BatchDelay(DELAY_SECONDS_PER_STEP, MAX_DELAY_SECONDS)
         self._task: asyncio.Task[None] | None = None
 
     def submit(
@@ -96,7 +98,7 @@ class Writer:
     async def _work(self) -> None:
         try:
             while self._waiting:
-                await wait_for_batch(MAX_BATCH_WAIT_SECONDS)
+                await self._delay.wait()
                 await self._commit_batch()
         finally:
             self._task = None
@@ -107,6 +109,7 @@ class Writer:
         try:
             await self._begin()
             jobs = self._next_batch()
+            self._delay.note(len(jobs))
             transaction = await self._lock_and_load(jobs)
             results = [await _run_step(job, transaction) for job in jobs]
             await transaction.flush()
@@ -177,18 +180,3 @@ async def _run_step(job: _Job, transaction: Transaction) -> Any:
         if not job.future.done():
             job.future.set_exception(error)
         return None
-
-
-async def wait_for_batch(max_seconds: float) -> None:
-    """Wait while the event loop is busy, since more requests are then about to need the store.
-
-    On an idle loop this returns at once, so a lone request loses no time.
-    """
-    pass_started = time.perf_counter()
-    deadline = pass_started + max_seconds
-    while pass_started < deadline:
-        await asyncio.sleep(0)
-        now = time.perf_counter()
-        if now - pass_started < IDLE_LOOP_PASS_SECONDS:
-            return
-        pass_started = now
