@@ -36,7 +36,7 @@ class PendingCall(NamedTuple):
 
 
 class JudgedCall(NamedTuple):
-    """What is to become of a call. Only decide.py makes these."""
+    """What is to become of a call. Only judging.py makes these."""
 
     call: PendingCall
     verdict: Verdict  # what the rules say

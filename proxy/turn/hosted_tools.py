@@ -12,8 +12,8 @@ from proxy.conversations.transaction import ConversationTx
 from proxy.dialects.types import BadRequest, Hosted
 from proxy.turn.calls import JudgedCall, PendingCall
 from proxy.turn.context import TurnContext
-from proxy.turn.decide import Judgement, judge_hosted_tools, refuse_as_stopped
 from proxy.turn.hook_answers import HookAnswers
+from proxy.turn.judging import Judgement, judge_hosted_tools, refuse_as_stopped
 from proxy.turn.record import record_hosted_tools
 from rules.facts import Facts
 from rules.parse_call import parse_call

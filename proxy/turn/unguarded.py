@@ -1,4 +1,7 @@
-"""Warns once when a policy guards nothing of an agent, since all would look well while every call is released."""
+"""Warns once when nothing guards an agent, since all would look well while every call is released.
+
+That happens if no rule matches its tools, if it declares none, or if `pass_routes` names a route that Ecluse can guard.
+"""
 
 import logging
 
