@@ -73,7 +73,7 @@ class Recorder:
         args = self.masked(result.args)
         fields = {
             "call_id": call_id,
-            "tool": self.redactor.text(str(result.tool)),
+            "tool": self.redactor.name(str(result.tool)),
             "args": args,
             "decision": "allow",
             "enforced": enforcing,

@@ -11,7 +11,7 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -24,6 +24,8 @@ CustomPolicy = Callable[[str, Any], Any]
 
 MAX_DEPTH = 200  # Anything nested deeper is masked without being read, so that the walk cannot exhaust the stack.
 MIN_CARD_NUMBER = 10**12  # A card has at least 13 digits. No built-in detector matches a smaller number.
+MAX_CACHED_NAMES = 1024
+MAX_CACHED_NAME_CHARS = 128
 
 _COMMAND_PASSWORDS = Detection(COMMAND_PASSWORDS)
 _SHELL_SYNTAX = re.compile(r"""[\s"'\\;|&$<>(){}]""")
@@ -36,6 +38,7 @@ class Redactor:
         self.hides_all_values = "arguments" in policies
         self._steps: list[Callable[[Any], Any]] = []
         self._scrubbers: list[_Scrubber] = []
+        self._cached_text = lru_cache(MAX_CACHED_NAMES)(self.text)
         for policy in policies:
             if callable(policy):
                 self._steps.append(partial(_apply_custom_policy, policy))
@@ -59,6 +62,10 @@ class Redactor:
         for scrubber in self._scrubbers:
             text = scrubber.text(text)
         return text
+
+    def name(self, name: str) -> str:
+        """Like `text`, for a tool's name. Every record has one, and they are few."""
+        return self._cached_text(name) if len(name) <= MAX_CACHED_NAME_CHARS else self.text(name)
 
     def _current_scrubber(self) -> "_Scrubber":
         """The last step if it is a scrubber, or else a new one. Policies that follow each other then share one walk."""

@@ -69,7 +69,7 @@ class Claim:
         self._is_closed = True
         if self._beating:
             self._beating.cancel()
-        await self._store_heartbeat(is_last=True)
+            await self._store_heartbeat(is_last=True)
 
     async def _beat(self) -> None:
         while True:

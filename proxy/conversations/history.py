@@ -13,6 +13,7 @@ reply, so those are left out.
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -35,7 +36,8 @@ MESSAGE_OVERHEAD_CHARS = 100
 MESSAGE_OVERHEAD_BYTES = 500
 HASHED_AHEAD_STEP_CHARS = 500_000
 
-_TEXT = attrgetter("text")
+# Every request passes over its whole history with these. In `map`, they are several times quicker than a loop.
+_text_of, _calls_of, _id_of = attrgetter("text"), attrgetter("calls"), attrgetter("id")
 
 
 class NewMessages(NamedTuple):
@@ -58,7 +60,7 @@ class History:
         self._media_digests: dict[int, bytes] | None = None  # by the index of each message that has any
         self._id_keys: list[int] | None = None  # the newest first
         # The work of one quick pass over it, as so many bytes to copy or hash.
-        self.size = MESSAGE_OVERHEAD_BYTES * len(messages) + sum(map(len, map(_TEXT, messages)))
+        self.size = MESSAGE_OVERHEAD_BYTES * len(messages) + sum(map(len, map(_text_of, messages)))
 
     @property
     def cursor(self) -> tuple[int, str]:
@@ -158,10 +160,10 @@ class History:
 
     def id_keys_of(self, message: Message) -> list[int]:
         if message.answers:
-            keys = [self._keys.call_id(message.answers)]
-        else:
-            keys = [self._keys.call_id(call.id) for call in message.calls]
-            keys += [self._keys.random_ref(ref) for ref in message.refs]
+            key = self._keys.call_id(message.answers)
+            return [] if key is None else [key]
+        keys = [self._keys.call_id(call.id) for call in message.calls]
+        keys += [self._keys.random_ref(ref) for ref in message.refs]
         return [key for key in keys if key is not None]
 
     def last_reply_index(self) -> int | None:
@@ -171,11 +173,7 @@ class History:
         return None
 
     def has_call(self, call_id: str) -> bool:
-        for message in self.messages:
-            for call in message.calls:
-                if call.id == call_id:
-                    return True
-        return False
+        return call_id in map(_id_of, chain.from_iterable(map(_calls_of, self.messages)))
 
     def call_answered_by(self, index: int) -> Call | None:
         """The call whose result is the message at `index`."""

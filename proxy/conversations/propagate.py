@@ -15,10 +15,9 @@ returned, and stored in the request's next transaction.
 """
 
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
-from proxy.conversations.history import MESSAGE_OVERHEAD_BYTES, History, NewMessages
+from proxy.conversations.history import MESSAGE_OVERHEAD_BYTES, MESSAGE_OVERHEAD_CHARS, History, NewMessages
 from proxy.conversations.identify import Recognition
 from proxy.conversations.keys import random_parts_in
 from proxy.conversations.quotes import Sources
@@ -59,7 +58,8 @@ class Inherited:
     unfamiliar: list[int] = field(default_factory=list)
 
 
-class _TextKeys(NamedTuple):
+class _MessageKeys(NamedTuple):
+    held_ids: dict[int, int]  # the key of each of the new messages' own ids, with the index of its message
     mentioned_ids: dict[int, list[int]]  # the key of each possible call id, with the messages that mention it
     long_texts: dict[int, int]  # by the index of each long message, the key of its whole text
 
@@ -99,76 +99,79 @@ class _Propagation:
         self._index = index
         self._sources = Sources(conversations, recognition.conversation)
         self._inherited = Inherited()
-        self._could_hold_credential = cache(could_hold_credential)  # One message may hold many quotes.
+        self._could_hold_credential: dict[int, bool] = {}  # by a message's index, since it may hold many quotes
 
     async def run(self, now: float) -> Inherited:
-        overhead = MESSAGE_OVERHEAD_BYTES * len(self._new.indices)
-        held_ids = await offload_bytes_if_large(overhead, self._held_ids)
-        size = sum(len(self._messages[index].text) for index in self._new.indices)
-        mentioned_ids, long_texts = await offload_if_large(size, self._hash_texts)
-        await self._index.fetch([*held_ids, *mentioned_ids, *long_texts.values()])
-        entries = self._index.entries
-
-        seen_unlabelled = {index for index, key in long_texts.items() if key in entries}
+        indices = self._new.indices
+        size = sum([MESSAGE_OVERHEAD_CHARS + len(self._messages[index].text) for index in indices])
+        keys = await offload_if_large(size, self._hash_messages)
+        await self._index.fetch([*keys.held_ids, *keys.mentioned_ids, *keys.long_texts.values()])
+        seen_unlabelled = {index for index, key in keys.long_texts.items() if key in self._index.entries}
+        overhead = MESSAGE_OVERHEAD_BYTES * len(indices)
         searched = await offload_bytes_if_large(overhead, lambda: self._to_search(seen_unlabelled))
         quotes = await self._find_quotes(searched, now)
-        id_owners = {key: entries[key].conversation for key in (*mentioned_ids, *held_ids) if key in entries}
+
+        # Usually the new messages only answer the conversation's own calls, and then no other is read.
+        id_owners = self._owners_of_ids(keys)
+        if quotes or id_owners or self._recognition.followed or self._recognition.forked_from:
+            await self._take_from_sources(keys, id_owners, quotes)
+
+        inherited = self._inherited
+        for index, key in keys.long_texts.items():
+            if index not in inherited.quoted_by_index and index not in seen_unlabelled:
+                inherited.unquoting_texts.append(key)
+        carrying = {quote.message for quote in quotes if quote.origin.carries and not quote.is_copy}
+        carrying |= inherited.with_model_text
+        for index in searched:
+            if index not in carrying and (index in keys.long_texts or self._messages[index].role == "assistant"):
+                inherited.unfamiliar.append(index)
+        return inherited
+
+    def _owners_of_ids(self, keys: _MessageKeys) -> dict[int, str]:
+        """The conversation of each known id. Its own count only where a text mentions them."""
+        owners = {}
+        for key in (*keys.mentioned_ids, *keys.held_ids):
+            entry = self._index.entries.get(key)
+            if entry and (entry.conversation != self._conversation.key or key in keys.mentioned_ids):
+                owners[key] = entry.conversation
+        return owners
+
+    async def _take_from_sources(self, keys: _MessageKeys, id_owners: dict[int, str], quotes: list[Quote]) -> None:
+        inherited = self._inherited
         followed = self._recognition.followed.conversation if self._recognition.followed else ""
-        source_keys = {followed, *id_owners.values()}
-        for quote in quotes:
-            source_keys.add(quote.conversation)
-        source_keys -= {self._conversation.key, ""}
-        # Usually every id leads to this conversation itself, and then the store is not read.
-        sources = {source.key: source for source in await self._sources.read(source_keys)}
+        source_keys = {followed, *id_owners.values(), *(quote.conversation for quote in quotes)}
+        sources = {source.key: source for source in await self._sources.read(source_keys - {self._conversation.key})}
 
         self._take_from_fork()
         if followed in sources:
             self._take_all(sources[followed], "continuation", len(self._messages))
         for key, owner in id_owners.items():
             # A message that mentions a call id is a transcript. It holds results and a model's words throughout.
-            for index in mentioned_ids.get(key, ()):
-                self._inherited.quoted_by_index[index] = [[0, len(self._messages[index].text)]]
-                self._inherited.with_model_text.add(index)
+            for index in keys.mentioned_ids.get(key, ()):
+                inherited.quoted_by_index[index] = [[0, len(self._messages[index].text)]]
+                inherited.with_model_text.add(index)
             if owner in sources:
-                index = held_ids[key] if key in held_ids else mentioned_ids[key][-1]
+                index = keys.held_ids[key] if key in keys.held_ids else keys.mentioned_ids[key][-1]
                 self._take_all(sources[owner], "call_id", index)
         for quote in quotes:
-            self._inherited.quoted_by_index.setdefault(quote.message, []).append(list(quote.span))
+            inherited.quoted_by_index.setdefault(quote.message, []).append(list(quote.span))
             if quote.origin.carries and quote.kind != "result" and not quote.is_copy:
-                self._inherited.with_model_text.add(quote.message)
+                inherited.with_model_text.add(quote.message)
             if quote.conversation != self._conversation.key:
                 await self._take_from_quote(quote, quotes)
-
-        inherited = self._inherited
         for index, spans in inherited.quoted_by_index.items():
             if self._messages[index].role in ("user", "system"):
                 inherited.quoted_spans[self._history.digest(self._messages[index]).hex()] = spans
-        for index, key in long_texts.items():
-            if index not in inherited.quoted_by_index and index not in seen_unlabelled:
-                inherited.unquoting_texts.append(key)
-        carrying = {quote.message for quote in quotes if quote.origin.carries and not quote.is_copy}
-        carrying |= inherited.with_model_text
-        for index in searched:
-            if index not in carrying and (index in long_texts or self._messages[index].role == "assistant"):
-                inherited.unfamiliar.append(index)
-        return inherited
 
-    def _held_ids(self) -> dict[int, int]:
-        """The keys of the new messages' own ids, each with the index of its message."""
-        held = {}
+    def _hash_messages(self) -> _MessageKeys:
+        found = _MessageKeys({}, {}, {})
         for index in self._new.indices:
             message = self._messages[index]
             for key in self._history.id_keys_of(message):
-                held[key] = index
+                found.held_ids[key] = index
             if message.by_reference:
                 for ref in message.refs:
-                    held[self._keys.ref(ref)] = index
-        return held
-
-    def _hash_texts(self) -> _TextKeys:
-        found = _TextKeys({}, {})
-        for index in self._new.indices:
-            message = self._messages[index]
+                    found.held_ids[self._keys.ref(ref)] = index
             if is_remembered(message.text) and message.role != "assistant":
                 found.long_texts[index] = self._key_of_text(message)
             for part in random_parts_in(message.text):
@@ -255,7 +258,11 @@ class _Propagation:
             return False
         message, (start, end) = self._messages[quote.message], quote.span
         is_pasted = any(block.start <= start and end <= block.end for block in self._history.pasted_in(message))
-        return (message.role == "tool" or is_pasted) and not self._could_hold_credential(message.text)
+        if message.role != "tool" and not is_pasted:
+            return False
+        if quote.message not in self._could_hold_credential:
+            self._could_hold_credential[quote.message] = could_hold_credential(message.text)
+        return not self._could_hold_credential[quote.message]
 
     def _take_all(self, source: Conversation, how: HopKind, index: int) -> None:
         for name, label in self._policies.own_labels(source).items():

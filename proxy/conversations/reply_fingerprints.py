@@ -11,7 +11,7 @@ text from a result that is not trusted is left out only of a reply that may carr
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from proxy.conversations.authors import unlabelled_results, user_authored_text
@@ -36,8 +36,9 @@ class ReplyFingerprints(NamedTuple):
 
     def store_text(self, tx: ConversationTx) -> None:
         """Call this before the reply's calls set their labels: the model wrote the text without their results."""
-        conversation = tx.conversation
-        tx.add_fingerprints(self.of_text, "reply", Origin(sorted(conversation.labels), conversation.has_usage))
+        if self.of_text:
+            conversation = tx.conversation
+            tx.add_fingerprints(self.of_text, "reply", Origin(sorted(conversation.labels), conversation.has_usage))
 
     def store_arguments(self, tx: ConversationTx, position: int) -> None:
         if position not in self.of_arguments:
@@ -65,10 +66,14 @@ async def fingerprint_reply(
     if not strings and not any(texts):
         return ReplyFingerprints([], {}, policy.counts_conversations, session.traces_all_arguments)
 
-    @cache
+    prompt_texts: dict[bool, list[str]] = {}
+
     def prompt_text(only_trusted: bool) -> list[str]:
-        user_text = user_authored_text(session.history, conversation, session.scan.inherited.quoted_spans)
-        return user_text + unlabelled_results(session.history, policy, only_trusted=only_trusted)
+        if only_trusted not in prompt_texts:
+            user_text = user_authored_text(session.history, conversation, session.scan.inherited.quoted_spans)
+            results = unlabelled_results(session.history, policy, only_trusted=only_trusted)
+            prompt_texts[only_trusted] = user_text + results
+        return prompt_texts[only_trusted]
 
     def fingerprints(kind: Kind, texts: Sequence[str], *, may_carry: bool) -> list[Fingerprint]:
         only_trusted = policy.uses_origins and (kind == "argument" or not may_carry)

@@ -176,7 +176,7 @@ class _Scanner:
         """Parse the calls that are not on record, and those whose results may carry a label."""
         for index in self._indices:
             message = self._history.messages[index]
-            calls = [call for call in self._history.calls_shown_by(message) if self._needs_scan(call)]
+            calls = list(filter(self._needs_scan, self._history.calls_shown_by(message)))
             if message.role == "tool":
                 answered = self._history.call_answered_by(index)
                 if answered and (is_program(answered.tool) or self._policy.may_label(answered.tool)):
@@ -201,7 +201,8 @@ class _Scanner:
                 for position, call in enumerate(self._history.calls_shown_by(message)):
                     if self._needs_scan(call):
                         self._scan_call(index, position, call, facts)
-        if self._policy.labels and not self._scan.labels and not self._conversation.labels:
+        is_unlabelled = self._policy.labels and not self._scan.labels and not self._conversation.labels
+        if is_unlabelled and self._scan.inherited.unfamiliar:
             self._learn_familiar_text()
 
     def _learn_familiar_text(self) -> None:
@@ -209,9 +210,7 @@ class _Scanner:
         for index in self._scan.inherited.unfamiliar[:MAX_FAMILIAR_MESSAGES]:
             message = self._history.messages[index]
             texts.append(("reply" if message.role == "assistant" else "result", message.text))
-        if texts:
-            secret, principal = self._keys.secret, self._conversation.principal
-            self._scan.familiar_text = make_familiar_fingerprints(secret, texts, principal)
+        self._scan.familiar_text = make_familiar_fingerprints(self._keys.secret, texts, self._conversation.principal)
 
     def _scan_call(self, index: int, position: int, call: Call, facts: Facts) -> None:
         conversation, scan = self._conversation, self._scan

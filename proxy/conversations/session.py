@@ -38,6 +38,8 @@ T = TypeVar("T")
 
 MAX_QUICK_SCAN_CHARS = 2000  # this much text takes under a millisecond to scan
 
+_NOT_SCANNED = HistoryScan()  # Only the scanner changes a scan, and it makes its own.
+
 
 class _NeedsFamilies(NamedTuple):
     """The request turned out to be a branch, and the owners of the counters that it will share were not locked."""
@@ -62,7 +64,7 @@ class ConversationSession:
         self.conversation = recognition.conversation
         self._sessions = [session_family(id, caller.principal) for id in caller.sessions]
         self.conversation.sessions = self._sessions
-        self.scan = HistoryScan()
+        self.scan = _NOT_SCANNED
         self.traces_all_arguments = conversations.traces_all_arguments
         self._conversations = conversations
         self._store = conversations.store
@@ -231,6 +233,7 @@ class ConversationSession:
             if undeclared := set(map(family_in, branched_from)).difference(families):
                 return _NeedsFamilies(undeclared)
 
+            conversation.read_from = None  # It is about to differ from that row, even if the step fails.
             conversation.sessions = self._sessions
             tx = ConversationTx(self._conversations, conversation, transaction, changes, self._log, self.clock())
             tx.sync_labels()
@@ -266,7 +269,7 @@ class ConversationSession:
     def _current_state(self, transaction: Transaction) -> Conversation:
         known = self.conversation
         row = transaction.families.get(known.family, {}).get(known.agent)
-        if row is None:
+        if row is None or row == known.read_from:  # Usually no other request has changed it since it was read.
             return known
         stored = Conversation.from_row(row)
         if self._expected_state in (None, stored.resume_state):
@@ -322,7 +325,7 @@ class ConversationSession:
         tokens = [outcome.reply_id]
         for view in outcome.client_views:
             tokens += view.message.refs
-        return {self.keys.ref(token) for token in tokens if token}
+        return set(map(self.keys.ref, filter(None, tokens)))
 
     def _resume_points(self, outcome: Outcome) -> list[PointKeys]:
         """The hashes of the history with each choice added to it.

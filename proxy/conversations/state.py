@@ -8,7 +8,7 @@ import copy
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict, cast
 
 from proxy.conversations.keys import family_of
@@ -135,7 +135,8 @@ class Conversation:
     all_quoted: bool = False  # there were too many spans to keep, so no text can be trusted to be the user's
     sessions: list[str] = field(default_factory=list)  # the families of its latest request's sessions (see labels.py)
 
-    # This is not stored: it is set when the row is read.
+    # These are not stored: they are set when the row is read.
+    read_from: ConversationRow | None = field(default=None, compare=False, repr=False)
     has_siblings: bool = False  # its name and principal are also in use under another agent
 
     @classmethod
@@ -150,11 +151,12 @@ class Conversation:
             state["tools"] = {name: ToolUse._make(use) for name, use in state["tools"].items()}
         if "cursor" in state:
             state["cursor"] = tuple(state["cursor"])
+        state["read_from"] = row
         return cls(row.family, row.agent, row.name, row.principal, row.created, row.touched, row.seen, **state)
 
     def to_row(self) -> ConversationRow:
         # An empty field is left out, to keep the row small.
-        state = {key: value for key, value in zip(STORED_KEYS.values(), _stored_values(self), strict=True) if value}
+        state = dict(filter(itemgetter(1), zip(STORED_KEYS.values(), _stored_values(self), strict=True)))
         if self.tools:
             state["tools"] = {name: tuple(use) for name, use in self.tools.items()}  # orjson writes no named tuple
         return ConversationRow(

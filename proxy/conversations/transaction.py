@@ -90,6 +90,8 @@ class ConversationTx:
 
     def sync_labels(self) -> None:
         """Store the labels that hold because the policy changed, or because a sibling or a session has them."""
+        if not self._siblings and not self._scopes and self.conversation.policy_hash == self._policies.hash:
+            return
         for name, label in self.labels().items():
             if label.origin == "policy":
                 self._set_label(name, label.cause, label.time)
@@ -113,7 +115,8 @@ class ConversationTx:
         for name, cause, is_new, _ in scan.labels.values():
             if name not in conversation.labels and (is_new or name not in conversation.dismissed):
                 self._set_label(name, cause)
-        self._apply_readers(scan)
+        if self._policies.labels_with_readers:
+            self._apply_readers(scan)
         for charge, charge_id, time in scan.charges:
             self._count(charge, charge_id, time or self.now)
         for origin, fingerprints in scan.results:
@@ -167,7 +170,8 @@ class ConversationTx:
                 self._set_label(label, conversation.call_cause(result.tool, call_id))
             for charge in result.charges:
                 self._count(charge, counters.charge_id(identity, invocation_index), self.now)
-        self.readers.await_result(results, None if index_key is None else call_id)
+        if self._policy.labels_with_readers:
+            self.readers.await_result(results, None if index_key is None else call_id)
 
     def register_reused_call_id(self, key: int, results: Sequence[InvocationResult]) -> None:
         """For a call id that was released before, which only observe mode lets through."""
@@ -214,9 +218,10 @@ class ConversationTx:
         for key in conversation.shared_counters:
             if key != conversation.key:
                 self.changes.touched.append((now, *split_key(key)))
-        self._share_with_sessions()
-        for scope in self._changed_scopes | self.readers.copy_to_scopes(now):
-            self.changes.conversations.append(self._scopes[scope].to_row(now))
+        if self._scopes:
+            self._share_with_sessions()
+            for scope in self._changed_scopes | self.readers.copy_to_scopes(now):
+                self.changes.conversations.append(self._scopes[scope].to_row(now))
 
     def _share_with_sessions(self) -> None:
         conversation = self.conversation
@@ -252,6 +257,9 @@ class ConversationTx:
 
 def _origin_of(results: Sequence[InvocationResult]) -> str:
     """Stored with a call's id, for a later request that holds the call's result and not the call."""
-    tools = [list(result.tool) for result in results]
-    labels = [label for result in results for label in result.sets]
+    tools: list[list[str]] = []
+    labels: list[str] = []
+    for result in results:
+        tools.append(list(result.tool))
+        labels += result.sets
     return encode({"tools": tools, "sets": labels})

@@ -16,6 +16,7 @@ import json
 from collections.abc import Callable
 from hashlib import sha256
 from io import BytesIO
+from itertools import compress
 from typing import Any
 
 import orjson
@@ -206,10 +207,14 @@ def is_deeper_than(value: Any, max_levels: int) -> bool:
                 children += [child for _, child in container.pairs]
             else:
                 children += container
-        level = [child for child in children if type(child) in _PARSED_CONTAINERS]
+        level = list(compress(children, map(_PARSED_CONTAINERS.__contains__, map(type, children))))
         if not level:
             return False
     return bool(level)
+
+
+def holds_only_scalars(fields: dict[str, Any]) -> bool:
+    return _PARSED_CONTAINERS.isdisjoint(map(type, fields.values()))
 
 
 def string_or_empty(value: Any) -> str:

@@ -165,7 +165,7 @@ class ReplyText:
     @property
     def is_changed(self) -> bool:
         """Whether the client has got other text than the provider wrote, in the parts that have ended."""
-        return any(choice.is_changed for choice in self._choices.values())
+        return bool(self._choices) and any(choice.is_changed for choice in self._choices.values())
 
     def feed(self, text: str, choice: Channel = 0) -> str:
         """What the client gets now for this piece of a text part. It may be empty."""

@@ -5,6 +5,7 @@ The rest of the proxy works with these types alone. No code outside this folder 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from proxy.dialects import jsonio
@@ -189,10 +190,12 @@ class CallDecision(NamedTuple):
 
 Decisions = Sequence[Sequence[CallDecision]]  # One list for each of `Reply.choices`.
 
+_refusal_of = attrgetter("refusal")
+
 
 def all_refused(decisions: Sequence[CallDecision]) -> bool:
     """Whether a choice has calls, and none of them is released."""
-    return bool(decisions) and all(decision.refusal is not None for decision in decisions)
+    return bool(decisions) and None not in map(_refusal_of, decisions)
 
 
 def has_changed_arguments(decisions: Iterable[CallDecision]) -> bool:

@@ -23,7 +23,9 @@ from rules.clients.table import Client, known_clients
 # A context is stored with every record of the log, so it is kept small.
 MAX_CONTEXT_LEVELS = 32
 
+_OWN_HEADERS = ("x-ecluse-principal", "x-ecluse-conversation", "x-ecluse-context")
 USER_FIELDS = ("user", "safety_identifier", "metadata.user_id")
+_OUTER_USER_FIELDS = [name.partition(".")[0] for name in USER_FIELDS]
 
 Headers = CIMultiDictProxy[str]
 
@@ -71,20 +73,32 @@ def with_query_key(headers: Headers, query: Mapping[str, str]) -> Headers:
 
 
 def caller_of(agent: str, headers: Headers, body: Json, settings: Agent) -> Caller:
-    principal = _checked_name(_single_header(headers, "x-ecluse-principal"), "x-ecluse-principal")
+    principal = conversation = None
+    context: Json = {}
+    if any(map(headers.__contains__, _OWN_HEADERS)):
+        principal = _checked_name(_single_header(headers, "x-ecluse-principal"), "x-ecluse-principal")
+        conversation = _checked_name(_single_header(headers, "x-ecluse-conversation"), "x-ecluse-conversation")
+        context = _parse_context(_single_header(headers, "x-ecluse-context"))
     if principal is None and (field := settings.principal_from):
         principal = _checked_name(_body_field(body, field), f"The field {field!r}")
-    conversation = _checked_name(_single_header(headers, "x-ecluse-conversation"), "x-ecluse-conversation")
     if conversation is None and (part := settings.conversation_from):
         conversation = _checked_name(_part_of_request(part, headers, body), f"The value of {part!r}")
-    context = _parse_context(_single_header(headers, "x-ecluse-context"))
-    user = "\0".join(value for name in USER_FIELDS if isinstance(value := _body_field(body, name), str) and value)
-    key_digest = _digest("\0".join(headers.get(header, "") for header in KEY_HEADERS))
+    key_digest = _digest("\0".join([headers.get(header, "") for header in KEY_HEADERS]))
     client = _known_client(headers, body)
-    ids = [_part_of_request(part, headers, body) for part in client.sessions] if client else []
-    sessions = tuple(dict.fromkeys(id for id in ids if id and isinstance(id, str)))
+    sessions = _session_ids(client, headers, body) if client else ()
     trace = read_trace_parent(headers.get("traceparent"))
-    return Caller(agent, principal, conversation, context, user, key_digest, client, sessions, trace)
+    return Caller(agent, principal, conversation, context, _end_user(body), key_digest, client, sessions, trace)
+
+
+def _end_user(body: Json) -> str:
+    if body.keys().isdisjoint(_OUTER_USER_FIELDS):
+        return ""
+    return "\0".join(value for name in USER_FIELDS if isinstance(value := _body_field(body, name), str) and value)
+
+
+def _session_ids(client: Client, headers: Headers, body: Json) -> tuple[str, ...]:
+    ids = [_part_of_request(part, headers, body) for part in client.sessions]
+    return tuple(dict.fromkeys(id for id in ids if id and isinstance(id, str)))
 
 
 def _known_client(headers: Headers, body: Json) -> Client | None:

@@ -63,9 +63,8 @@ def _without(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMulti
     connection = headers.get("connection", "").lower()
     if connection not in ("", "keep-alive", "close"):
         dropped = dropped.union(name.strip() for name in connection.split(","))
-    kept: CIMultiDict[str] = CIMultiDict()
-    for name, value in headers.items():
-        lower_name = name.lower()
-        if lower_name not in dropped and not lower_name.startswith("x-ecluse-"):
-            kept.add(name, value)
+    kept = headers.copy()
+    for name in map(str.lower, headers):
+        if name in dropped or name.startswith("x-ecluse-"):
+            kept.popall(name, None)
     return kept

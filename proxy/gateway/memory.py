@@ -83,6 +83,8 @@ class Reservation:
             self._values += len(part) - len(part.translate(None, delete=b",:[{"))
             if not part.isascii() or b"\\u" in part:
                 self._copies = COPIES_OF_WIDE_TEXT
+        elif self._received <= self._announced:
+            return  # `expect` has reserved enough for this.
         await self._grow()
 
     def release(self) -> None:

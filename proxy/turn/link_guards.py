@@ -32,7 +32,7 @@ class LinkGuards:
         self._policy = context.policy  # A reload during a hold does not change it, since the facts are for this one.
         guards = context.policy.for_tool(REPLY_LINK).guards
         self.exist = bool(guards)
-        self.may_refuse = context.enforcing and any(guard.enforced for guard in guards)
+        self.may_refuse = self.exist and context.enforcing and any(guard.enforced for guard in guards)
         self._facts: Facts | None = None
         self._refused: dict[tuple[str, bool] | None, bool] = {}  # by a link's URL, and whether it is an image
         self._to_log: list[Verdict] = []
@@ -77,14 +77,15 @@ class LinkGuards:
 
     async def record(self) -> None:
         """Log the links that guards have objected to since the last time."""
+        if not self._to_log:
+            return
+        verdicts, self._to_log = self._to_log, []
 
         async def log_links(tx: ConversationTx) -> None:
             for verdict in verdicts:
                 record_link(self._context, tx, verdict, released=not self.may_refuse or verdict.decision == "allow")
 
-        verdicts, self._to_log = self._to_log, []
-        if verdicts:
-            await self._context.session.transact(log_links)
+        await self._context.session.transact(log_links)
 
 
 def _as_call(link: Link | None) -> ParsedCall:

@@ -5,6 +5,7 @@ Only the outline of a schema is stored. Descriptions may hold anything, so only 
 
 import time
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from proxy.dialects import jsonio
@@ -29,6 +30,7 @@ MAX_ENUM_VALUE_CHARS = 64
 
 _COPIED_KEYWORDS = ("type", "required", "default", "$ref")
 _NESTED_KEYWORDS = ("items", "additionalProperties", "anyOf", "oneOf", "allOf")
+_content_of = attrgetter("description", "schema")
 
 
 class _Written(NamedTuple):
@@ -39,6 +41,7 @@ class _Written(NamedTuple):
 class SeenTools:
     def __init__(self) -> None:
         self._written: dict[tuple[str, Tool], _Written] = {}  # by agent and tool
+        self._last_request: dict[str, _Written] = {}  # by agent
         self._searched: set[int] = set()  # the hashes of the declarations that were searched for injected orders
 
     def news(self, agent: str, request: Request) -> tuple[list[ToolRow], list[tuple[Tool, str]]]:
@@ -46,16 +49,21 @@ class SeenTools:
 
         A tool has no row if this process has lately written the same, and no shape if it has reported that before.
         """
+        hosted = dict.fromkeys([offer.call.tool for offer in request.hosted])
+        now = time.time()
+        # Nearly every request declares the same tools as its agent's last, and one hash of them all shows that.
+        of_all = hash((*request.tools, *hosted, jsonio.dumps(list(map(_content_of, request.tools.values())))))
+        if _is_unchanged(self._last_request.get(agent), of_all, now):
+            return [], []
+        self._last_request[agent] = _Written(of_all, now)
+
         if max(len(self._written), len(self._searched)) >= MAX_REMEMBERED_TOOLS:
             self._written.clear()
             self._searched.clear()
-        hosted = dict.fromkeys(offer.call.tool for offer in request.hosted)
-        now = time.time()
         rows, shapes = [], []
         for tool, declaration in islice({**request.tools, **hosted}.items(), MAX_TOOLS_PER_REQUEST):
-            content = hash((agent, tool, declaration and jsonio.dumps([declaration.description, declaration.schema])))
-            written = self._written.get((agent, tool))
-            if written and written.content == content and now < written.time + REWRITE_AFTER_SECONDS:
+            content = hash((agent, tool, declaration and jsonio.dumps(_content_of(declaration))))
+            if _is_unchanged(self._written.get((agent, tool)), content, now):
                 continue
             self._written[agent, tool] = _Written(content, now)
             rows.append(_row(agent, tool, declaration, now))
@@ -63,6 +71,10 @@ class SeenTools:
                 self._searched.add(content)
                 shapes += [(tool, shape) for shape in _shapes_in(declaration)]
         return rows, shapes
+
+
+def _is_unchanged(written: _Written | None, content: int, now: float) -> bool:
+    return written is not None and written.content == content and now < written.time + REWRITE_AFTER_SECONDS
 
 
 def _row(agent: str, tool: Tool, declaration: Declaration | None, now: float) -> ToolRow:

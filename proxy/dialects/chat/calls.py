@@ -152,10 +152,10 @@ class Choice:
 
 def calls_in(message: Json) -> list[WireCall]:
     """The calls of a whole message."""
-    calls = [read_call(entry) for entry in entries_in(message)]
+    calls = list(map(read_call, entries_in(message)))
     if message.get("function_call") is not None:
         calls.append(read_call({"function": message["function_call"]}, is_legacy=True))
-    return [call for call in calls if call is not None]
+    return list(filter(None, calls))
 
 
 def entries_in(message: Json) -> list[Json]:
@@ -208,6 +208,8 @@ def combined(
     earlier: list[WireCall], snapshot: list[WireCall], bounds: Bounds, *, ids_may_change: bool = True
 ) -> list[WireCall]:
     """Each call of two lists that tell of one choice, once."""
+    if len(earlier) + len(snapshot) < 2:
+        return earlier + snapshot
     earlier, snapshot = without_legacy_copies(earlier), without_legacy_copies(snapshot)
     calls = with_snapshot(earlier, snapshot, bounds, WireCall.with_fields_of, ids_may_change=ids_may_change)
     return without_legacy_copies(calls)
@@ -242,6 +244,8 @@ def holds_misplaced_call(*values: Any) -> bool:
             kind = value.get("type")
             if isinstance(kind, str) and _is_word_for_a_call(kind):
                 return True
+            if jsonio.holds_only_scalars(value):
+                continue
             for key, item in value.items():
                 if isinstance(item, _CONTAINERS) and item:
                     if _is_word_for_a_call(key):

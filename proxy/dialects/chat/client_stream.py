@@ -19,10 +19,9 @@ from proxy.dialects.chat.calls import RAW_OUTPUT_FIELDS, Choice, entries_in, wit
 from proxy.dialects.chat.content import merged_content, separator, visible_text
 from proxy.dialects.types import CallDecision, Json, Request
 
-_IDENTITY_TYPES = {"id": str, "created": int, "model": str}
 # OpenAI's SDK takes these from the last chunk alone, so every chunk repeats them.
 _REPEATED_FIELDS = ("system_fingerprint", "service_tier")
-_FIELDS_NOT_COPIED = frozenset({*_IDENTITY_TYPES, "object", "choices", "usage", *RAW_OUTPUT_FIELDS})
+_FIELDS_NOT_COPIED = frozenset({"id", "created", "model", "object", "choices", "usage", *RAW_OUTPUT_FIELDS})
 
 
 class ReplyIdentity:
@@ -30,22 +29,22 @@ class ReplyIdentity:
 
     def __init__(self, requested_model: str) -> None:
         self._requested_model = requested_model
-        self._known: Json = {}
+        self._id = self._model = ""
+        self._created = 0
 
     def learn(self, head: Json) -> None:
-        for key, expected_type in _IDENTITY_TYPES.items():
-            if key not in self._known:
-                value = head.get(key)
-                if value and type(value) is expected_type:
-                    self._known[key] = value
+        if not self._id and type(id := head.get("id")) is str:
+            self._id = id
+        if not self._created and type(created := head.get("created")) is int:
+            self._created = created
+        if not self._model and type(model := head.get("model")) is str:
+            self._model = model
 
     def fields(self, object_type: str) -> Json:
         """Mistral's SDK needs all of these, so any that the provider has not given is made up."""
-        known = self._known
-        if "id" not in known:
-            known["id"] = "chatcmpl-" + secrets.token_hex(12)
-        model = known.get("model", self._requested_model)
-        return {"id": known["id"], "object": object_type, "created": known.get("created", 0), "model": model}
+        self._id = self._id or "chatcmpl-" + secrets.token_hex(12)
+        model = self._model or self._requested_model
+        return {"id": self._id, "object": object_type, "created": self._created, "model": model}
 
 
 class ClientStream:
@@ -69,6 +68,8 @@ class ClientStream:
 
     def add_to_next_chunk(self, head: Json) -> None:
         """Keep the fields beside `choices`, so that none is lost when the chunk that brought it is held back."""
+        if head.keys() <= _FIELDS_NOT_COPIED:
+            return
         for key, value in head.items():
             if key in _FIELDS_NOT_COPIED:
                 continue

@@ -11,8 +11,10 @@ written again from what we parsed, so the client cannot read anything in it that
 With a text filter, the text passes through it here, and the raw output, which repeats the text, is dropped.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from proxy.dialects import jsonio
@@ -48,7 +50,7 @@ from proxy.dialects.tokens import read_tokens
 from proxy.dialects.types import CUT_OFF, BadReply, Bounds, Json, ProviderFailed, Reply, Request
 
 _MISPLACED_CALL = "something shaped like a tool call, outside `tool_calls`"
-_KNOWN_CHOICE_FIELDS = ("index", "finish_reason", "message", "delta", "messages")
+_KNOWN_CHOICE_FIELDS = frozenset({"index", "finish_reason", "message", "delta", "messages"})
 # Each index of a choice costs memory. OpenAI allows 128 choices, so this leaves room for other servers.
 _MAX_CHOICES = 1024
 # Some servers vary every chunk. After this many templates in a row that fit no chunk, making more would waste time.
@@ -111,7 +113,8 @@ class ChatRoundReader(RoundReader):
         self.choices = [self._read_whole_choice(index, choice) for index, choice in enumerate(choices)]
         self.usage = body.get("usage")
         head = without(body, "choices", "usage")
-        if holds_misplaced_call(without(head, *self._echoed_fields(head)), self.usage):
+        echoed = self._echoed_fields(head)
+        if holds_misplaced_call(without(head, *echoed) if echoed else head, self.usage):
             self._unjudged = _MISPLACED_CALL
         self.head = self._without_text_copies(head)
         self._identity.learn(head)
@@ -123,7 +126,7 @@ class ChatRoundReader(RoundReader):
         calls = self._distinct_calls(direct, listed)
 
         rest = [without(message, *CALL_FIELDS) for message in messages]
-        extras = without(choice, *_KNOWN_CHOICE_FIELDS)
+        extras = _extras_of(choice)
         if holds_misplaced_call(*rest, extras, *[without(step, "tool_calls") for step in hosted_steps]):
             self._unjudged = _MISPLACED_CALL
 
@@ -161,16 +164,14 @@ class ChatRoundReader(RoundReader):
     # A reply that comes as a stream
 
     def read_events(self, events: Iterable[Event]) -> None:
-        remaining = iter(events)
-        while True:
-            template = self._template
-            event = template.relay_while_fitting(remaining) if template else next(remaining, None)
-            if event is None:
-                return
-            if template and template.was_used:
+        unread = deque(events)
+        while unread:
+            if self._template and (count := self._template.relay_while_fitting(unread)):
                 self._unused_templates = 0
-            self._template = None
-            self._read_event(*event)
+                unread = deque(islice(unread, count, None))
+            if unread:
+                self._template = None
+                self._read_event(*unread.popleft())
 
     def _read_event(self, name: bytes, data: bytes) -> None:
         if self.has_ended or name == b"ping":
@@ -213,8 +214,9 @@ class ChatRoundReader(RoundReader):
         # On request, OpenRouter shows what it sent upstream. That has the calls of the history, hidden ones included.
         if "debug" in head and not self._request.observed and holds_misplaced_call(head["debug"]):
             del head["debug"]
-        echoed = self._echoed_fields(head)
-        head = self._without_misplaced_calls(without(head, *echoed)) | echoed
+        if holds_misplaced_call(head):
+            echoed = self._echoed_fields(head)
+            head = self._without_misplaced_calls(without(head, *echoed)) | echoed
         usage = head.pop("usage", None)
         if usage is not None:
             self.usage = usage
@@ -246,8 +248,9 @@ class ChatRoundReader(RoundReader):
         delta = self._without_misplaced_calls(without(delta, "role", *CALL_FIELDS))
         for key, piece in delta.items():
             draft.fields.setdefault(key, []).append(piece)
-        extras = self._without_misplaced_calls(without(choice, *_KNOWN_CHOICE_FIELDS))
-        extras = draft.hold_extras(self._without_text_copies(extras), delta, has_calls)
+        if extras := _extras_of(choice):
+            extras = self._without_text_copies(self._without_misplaced_calls(extras))
+            extras = draft.hold_extras(extras, delta, has_calls)
         if not self._stream:
             return None
 
@@ -356,6 +359,10 @@ def _checked_choices(body: Json) -> list[Json]:
         if choice.get("error") or choice.get("finish_reason") == "error":
             raise _failure_in(choice)
     return choices
+
+
+def _extras_of(choice: Json) -> Json:
+    return {} if choice.keys() <= _KNOWN_CHOICE_FIELDS else without(choice, *_KNOWN_CHOICE_FIELDS)
 
 
 def _failure_in(source: Json) -> ProviderFailed:

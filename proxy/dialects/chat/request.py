@@ -199,10 +199,8 @@ def is_client_tool(tool: Json) -> bool:
 
 
 def _read_declarations(body: Json) -> dict[Tool, Declaration]:
-    legacy_tools = objects_in(body, "functions")
-    client_tools = filter(is_client_tool, objects_in(body, "tools"))
     declared = {}
-    for tool in (*legacy_tools, *client_tools):
+    for tool in (*objects_in(body, "functions"), *filter(is_client_tool, objects_in(body, "tools"))):
         is_custom = tool.get("type") == "custom"
         details = tool.get("custom" if is_custom else "function") or tool
         name = details.get("name") if isinstance(details, dict) else None

@@ -47,7 +47,6 @@ class TextChunkTemplate:
         frames: FrameBuffer,
         filter_text: Callable[[str], str] | None,
     ) -> None:
-        self.was_used = False
         self._opening = in_chunk.before + b'"'
         self._closing = b'"' + in_chunk.after
         self._string_position = slice(len(in_chunk.before), -len(in_chunk.after))
@@ -86,37 +85,48 @@ class TextChunkTemplate:
             return None
         return cls(in_chunk, in_frame, is_padded, fields[key], frames, filter_content if key == "content" else None)
 
-    def relay_while_fitting(self, events: Iterable[Event]) -> Event | None:
-        """Relay events for as long as they fit. Gives the first that does not, or None if all did."""
-        middles: list[bytes] = []
-        misfit = self._read_while_fitting(events, middles)
-        self.was_used |= bool(middles)
-        if middles and self._filter_text:
-            text = self._filter_text("".join(self._pieces[-len(middles) :]))
-            ending = self._before_padding + _split_padding(middles[-1])[1] if self._is_padded else b""
-            middles = [jsonio.dumps(text) + ending] if text else []
-        if middles:
+    def relay_while_fitting(self, events: Iterable[Event]) -> int:
+        """Relay events for as long as they fit, and give their number."""
+        strings, paddings = self._cut_while_fitting(events)
+        if not strings or (text := _joined_text(strings)) is None:
+            return 0
+        count = len(strings)
+        self._pieces.append(text)
+        if self._filter_text:
+            text = self._filter_text(text)
+            strings = [jsonio.dumps(text)] if text else []
+            paddings = paddings[count - 1 :]
+        if self._is_padded:
+            strings = list(map(self._before_padding.join, zip(strings, paddings, strict=False)))
+        if strings:
             # Joining a whole burst at once is quicker than building each of its frames.
             between_frames = self._frame_end + self._frame_start
-            self._frames.write(self._frame_start + between_frames.join(middles) + self._frame_end)
-        return misfit
+            self._frames.write(self._frame_start + between_frames.join(strings) + self._frame_end)
+        return count
 
-    def _read_while_fitting(self, events: Iterable[Event], middles: list[bytes]) -> Event | None:
-        """Keep each text, and add to `middles` the part of its frame that differs from the other frames."""
-        opening, closing, is_padded = self._opening, self._closing, self._is_padded
-        for event in events:
-            name, data = event
+    def _cut_while_fitting(self, events: Iterable[Event]) -> tuple[list[bytes], list[bytes]]:
+        """What each chunk has in the place of the template's string, and its padding."""
+        opening, closing, position, is_padded = self._opening, self._closing, self._string_position, self._is_padded
+        strings, paddings = [], []
+        for name, data in events:
             if is_padded:
                 data, padding = _split_padding(data)
+                paddings.append(padding)
             if name or not data.startswith(opening) or not data.endswith(closing):
-                return event
-            string = data[self._string_position]
-            try:
-                # It opens with a quote, so if it parses, it is one string and nothing more.
-                self._pieces.append(orjson.loads(string))
-            except orjson.JSONDecodeError:
-                return event
-            middles.append(string + self._before_padding + padding if is_padded else string)
+                break
+            strings.append(data[position])
+        return strings, paddings
+
+
+def _joined_text(strings: list[bytes]) -> str | None:
+    """Their text, or None unless each is one JSON string and nothing more. Each must open with a quote.
+
+    They are parsed as one list. A JSON string cannot hold a line break, so none can run on into the next.
+    """
+    try:
+        texts = orjson.loads(b"[" + b",\n".join(strings) + b"]")
+        return "".join(texts) if len(texts) == len(strings) else None
+    except (orjson.JSONDecodeError, TypeError):
         return None
 
 

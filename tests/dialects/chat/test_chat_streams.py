@@ -147,6 +147,19 @@ def test_a_call_in_a_chunk_shaped_like_its_neighbours_is_still_held(size):
     assert turn.message["content"] == turn.client_views[0].message.text == f"aaabaad\n\n{OFF}"
 
 
+@pytest.mark.parametrize(
+    "strings",
+    [[b'"b","c"'], [rb'"b\"', b'","c"'], [b'"b",["c"', b'"d"', b'"e"],"f"']],
+    ids=["two strings", "a string that runs on", "a list that runs on"],
+)
+def test_chunks_that_are_json_only_when_joined_are_not_relayed(strings):
+    text, chat = chunk({"content": "a"}), waiting(stream=True)
+    chat.read_events(Splitter().feed(text * 3))
+    with pytest.raises(BadReply, match="not a JSON object"):
+        chat.read_events(Splitter().feed(b"".join(text.replace(b'"a"', string) for string in strings)))
+    assert b'"b' not in chat.failure("It failed.")
+
+
 def test_repeated_keys_in_object_arguments_reach_the_rules(size):
     raw = calls(entry("get_time", {"a": 1}, id="t")).replace(b'"a": 1', b'"a": 1, "a": 18446744073709551617')
     assert Turn(exchange(), raw + END, size=size).calls == [("get_time", '{"a":1,"a":18446744073709551617}')]
