@@ -41,7 +41,7 @@ class _Written(NamedTuple):
 class SeenTools:
     def __init__(self) -> None:
         self._written: dict[tuple[str, Tool], _Written] = {}  # by agent and tool
-        self._last_request: dict[str, _Written] = {}  # by agent
+        self._last_request: dict[str, _Written] = {}  # by agent, with the time of its tools' oldest row
         self._searched: set[int] = set()  # the hashes of the declarations that were searched for injected orders
 
     def news(self, agent: str, request: Request) -> tuple[list[ToolRow], list[tuple[Tool, str]]]:
@@ -55,21 +55,22 @@ class SeenTools:
         of_all = hash((*request.tools, *hosted, jsonio.dumps(list(map(_content_of, request.tools.values())))))
         if _is_unchanged(self._last_request.get(agent), of_all, now):
             return [], []
-        self._last_request[agent] = _Written(of_all, now)
 
         if max(len(self._written), len(self._searched)) >= MAX_REMEMBERED_TOOLS:
             self._written.clear()
             self._searched.clear()
-        rows, shapes = [], []
+        rows, shapes, oldest = [], [], now
         for tool, declaration in islice({**request.tools, **hosted}.items(), MAX_TOOLS_PER_REQUEST):
             content = hash((agent, tool, declaration and jsonio.dumps(_content_of(declaration))))
             if _is_unchanged(self._written.get((agent, tool)), content, now):
+                oldest = min(oldest, self._written[agent, tool].time)
                 continue
             self._written[agent, tool] = _Written(content, now)
             rows.append(_row(agent, tool, declaration, now))
             if declaration and content not in self._searched:
                 self._searched.add(content)
                 shapes += [(tool, shape) for shape in _shapes_in(declaration)]
+        self._last_request[agent] = _Written(of_all, oldest)
         return rows, shapes
 
 
