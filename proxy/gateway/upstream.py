@@ -48,8 +48,11 @@ class Target(NamedTuple):
 
 
 class _LargeBody(aiohttp.BytesPayload):
+    """aiohttp would copy all of it in one step, on the event loop."""
+
     async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        await feed_in_steps(writer.write, self._value[:content_length], WRITE_BYTES)
+        body = await self.as_bytes()
+        await feed_in_steps(writer.write, body[:content_length], WRITE_BYTES)
 
 
 class Upstream:
