@@ -12,7 +12,8 @@ from rules.readers.sets import Readers
 # Totals are often money, so they must never be rounded. This precision is enough to add any two doubles exactly.
 EXACT = Context(prec=1000)
 
-# Most policies read none of these, so all their facts share the empty ones.
+# Most policies read none of these, so all their facts share the empty ones. `Evidence` caches what it is asked, so
+# a server must give facts their own before it evaluates an expression that reads it.
 _NO_EVIDENCE, _NO_HISTORY, _EVERYONE = Evidence(), CallHistory(), Readers()
 
 

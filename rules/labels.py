@@ -38,7 +38,7 @@ def find_in_text(entries: Sequence[Label], text: str) -> list[tuple[str, str]]:
     # A tool's result is often JSON. There a letter may be written as an escape, and the "n" of an escaped line break
     # touches the next word. So the text is searched both as it is and with its escapes decoded.
     texts = {text, unescape(text)}
-    variants = [utf8(text) for text in texts]
+    variants = [utf8(variant) for variant in texts]
     found: dict[str, str] = {}
     for label in entries:
         for pattern in label.text:

@@ -128,7 +128,7 @@ class _Propagation:
         return inherited
 
     def _owners_of_ids(self, keys: _MessageKeys) -> dict[int, str]:
-        """The conversation of each known id. Its own count only where a text mentions them."""
+        """The conversation of each known id. This conversation's own ids are left out, unless a text mentions them."""
         owners = {}
         for key in (*keys.mentioned_ids, *keys.held_ids):
             entry = self._index.entries.get(key)

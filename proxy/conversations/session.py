@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 MAX_QUICK_SCAN_CHARS = 2000  # this much text takes under a millisecond to scan
 
-_NOT_SCANNED = HistoryScan()  # Only the scanner changes a scan, and it makes its own.
+_NOT_SCANNED = HistoryScan()  # Sessions can share it, since only the scanner changes a scan, and it makes its own.
 
 
 class _NeedsFamilies(NamedTuple):

@@ -1,7 +1,7 @@
 """How long the reader and the writer wait for more work to join a batch, as with PostgreSQL's `commit_delay`.
 
 A batch costs nearly the same however little is in it, so under load a short wait saves CPU. The size of the last batch
-shows the load. A lone request makes batches of one, and so never waits.
+shows the load. A lone client makes batches of one, and so waits at most once, after a busy time.
 """
 
 import asyncio

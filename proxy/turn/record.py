@@ -1,4 +1,4 @@
-"""Writing down what decide.py decided. All of it is added to the transaction in which the calls were judged.
+"""Writing down what judging.py decided. All of it is added to the transaction in which the calls were judged.
 
 A round ends in one of three ways, with a function for each:
 
