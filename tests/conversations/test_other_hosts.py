@@ -280,6 +280,7 @@ async def test_pass_routes_leaves_the_other_routes_guarded(open_bank, client):
     [
         {"model": "@preset/research"},
         {"model": "openai/gpt-5@preset/research"},
+        {"models": ["@preset/research"]},
         {"preset": "research"},
         {"extra_body": {"google": {"cached_content": "cachedContents/c1"}}},
     ],

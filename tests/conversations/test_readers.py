@@ -145,3 +145,10 @@ async def test_a_hosted_tool_is_withdrawn_once_its_provider_may_not_read(open_ba
     for asking, is_offered in ("What are the rates?", True), (SUMMARY, False):
         await play(bank, bank.new_agent(hosted_tools=[{"type": "web_search"}]), asking=asking)
         assert ({"type": "web_search"} in bank.model.requests[-1].body["tools"]) == is_offered
+
+
+@once
+async def test_readers_follow_a_summary_to_an_agent_whose_own_labels_have_none(open_bank):
+    bank = await open_bank(POLICY + 'agents = ["default"]\n[agents.other]\nupstream = "UPSTREAM"\n')
+    await read(bank, bank.agent, ANA, say(SUMMARY))
+    assert await reached(bank, bank.new_agent(name="other"), asking=SUMMARY) == [ANA, DESK]

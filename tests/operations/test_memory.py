@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from proxy import offload
+from proxy.config.settings import Limits
 from proxy.dialects import jsonio
 from proxy.gateway import memory
 from tests.operations.kit import CHAT, fetch, on_sqlite, post, request
@@ -138,3 +139,12 @@ def test_a_long_string_is_hashed_whole_and_is_not_given_to_orjson(monkeypatch):
     assert first == same != other
     assert json.loads(jsonio.dumps(images, expected_bytes=3000)) == images
     assert max(map(len, written)) < 100
+
+
+@pytest.mark.parametrize("announced", [0, 1000, 2000])
+async def test_a_small_body_is_counted_whole_whatever_length_was_announced(announced):
+    budget = memory.MemoryBudget()
+    reservation = memory.Reservation(budget, Limits())
+    await reservation.expect(announced)
+    await reservation.add(b"a" * 2000)
+    assert budget.reserved == memory.BYTES_PER_REQUEST + 2000 * memory.COPIES_OF_ASCII

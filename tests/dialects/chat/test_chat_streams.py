@@ -192,6 +192,13 @@ def test_a_call_in_a_strange_place_is_reported_and_not_relayed(misplaced_call, s
     assert turn.reply.unjudged and b"needle" not in turn.received
 
 
+def test_a_repeated_key_hides_no_call_in_a_strange_place(size):
+    delta = {"tool_calls": [entry("get_time", {}, index=0)], "extra": {"a": 1, "tool_calls": [SEARCH]}}
+    raw = chunk(delta).replace(b'"a": 1', b'"a": 1, "a": 2')
+    turn = Turn(exchange(stream=True), ROLE + raw + END, size=size)
+    assert turn.reply.unjudged and b"needle" not in turn.received
+
+
 def test_custom_and_legacy_calls_are_assembled(size):
     custom = calls({"id": "c", "type": "custom", "custom": {"name": "get_time", "input": "n"}})
     turn = Turn(exchange(stream=True), custom + calls({"custom": {"input": "ow"}}) + END, size=size)

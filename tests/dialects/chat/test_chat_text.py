@@ -196,3 +196,8 @@ def test_a_rewrite_leaves_hidden_rounds_as_the_provider_knows_them(stream, upstr
     assert texts == ["Hello.", "An old secret.", "Thanks.", "A secret.", OFF]
     assert record["messages"] == [assistant("An old secret.")]
     assert turn.client_views[0].hidden["messages"][0]["content"] == "A secret."
+
+
+def test_padded_chunks_are_filtered_and_lose_no_text(size):
+    raw = b"".join(chunk({"content": letter}, obfuscation="x" * (index % 3)) for index, letter in enumerate(TEXT))
+    assert Turn(filtered(stream=True), ROLE + raw + STOP, size=size).text == CENSORED
