@@ -12,10 +12,6 @@ from rules.readers.sets import Readers
 # Totals are often money, so they must never be rounded. This precision is enough to add any two doubles exactly.
 EXACT = Context(prec=1000)
 
-# Most policies read none of these, so all their facts share the empty ones. `Evidence` caches what it is asked, so
-# a server must give facts their own before it evaluates an expression that reads it.
-_NO_EVIDENCE, _NO_HISTORY, _EVERYONE = Evidence(), CallHistory(), Readers()
-
 
 class Usage(NamedTuple):
     """What released calls have used of one limit."""
@@ -44,9 +40,9 @@ class Facts:
     labels: frozenset[str] = frozenset()
     usage: Mapping[str, Usage] = field(default_factory=dict)  # By counter. One that is missing is unused.
     data: Mapping[str, Any] = field(default_factory=dict)  # By source name: its value, or Unavailable.
-    evidence: Evidence = _NO_EVIDENCE
-    history: CallHistory = _NO_HISTORY
+    evidence: Evidence = field(default_factory=Evidence)
+    history: CallHistory = field(default_factory=CallHistory)
     conversation: str = ""  # Its name.
     workspace: str | None = None
-    readers: Readers = _EVERYONE
+    readers: Readers = field(default_factory=Readers)
     answered: PastCall | None = None  # For a label's `readers`, the call whose result they read.
