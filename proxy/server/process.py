@@ -94,9 +94,6 @@ def _allow_many_connections() -> None:
                 return
 
 
-logger = logging.getLogger("ecluse")
-
-
 class Serving(Protocol):
     """A single server, or the supervisor of several workers."""
 
