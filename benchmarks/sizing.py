@@ -22,6 +22,7 @@ from proxy.store.queries import erasure
 from proxy.store.rows import Event
 
 CONVERSATIONS, CALLS, CLIENTS = 100, 5, 10
+TOOLS = "allowed", "labelling", "refused"
 REBUILT_MB = 100
 CONFIG = """
 [server]
@@ -47,7 +48,7 @@ def words(count):
 
 
 async def provider(request):
-    """Calls the request's one tool after each user message, and answers its result with text."""
+    """Calls the request's first tool after each user message, and answers its result with text."""
     body = json.loads(await request.content.read())
     message = {"role": "assistant", "content": words(50)}
     if body["messages"][-1]["role"] == "user":
@@ -58,7 +59,8 @@ async def provider(request):
 
 
 async def converse(session, tool):
-    body = {"model": "m", "messages": [], "tools": [{"type": "function", "function": {"name": tool}}]}
+    tools = [{"type": "function", "function": {"name": name}} for name in dict.fromkeys([tool, *TOOLS])]
+    body = {"model": "m", "messages": [], "tools": tools}
     for _ in range(CALLS):
         told = [{"role": "user", "content": words(20)}]
         while told:
@@ -92,7 +94,7 @@ async def measure(database):
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     config = loads(CONFIG.format(port=runner.addresses[0][1]))
     async with running(config, {"DATABASE": database}) as server, aiohttp.ClientSession(server.url) as session:
-        for tool in "allowed", "labelling", "refused":
+        for tool in TOOLS:
             before = await size_of(server.store)
             for _ in range(CONVERSATIONS // CLIENTS):
                 await asyncio.gather(*[converse(session, tool) for _ in range(CLIENTS)])
