@@ -4,13 +4,13 @@ import itertools
 import random
 import secrets
 from collections.abc import AsyncIterator, Iterator
-from typing import Any
 
 import orjson
 
 from benchmarks.speed import servers
 from benchmarks.speed.lone_client import Turn, median, play, scripted_url
 from benchmarks.speed.servers import Running
+from benchmarks.speed.stream_events import Json, block_events, named_events, pieces
 from benchmarks.speed.text import prose
 
 POLICY = '[[include]]\nbuiltin = "coding"\n'
@@ -18,11 +18,10 @@ HEADERS = {"User-Agent": "claude-cli/2.1.0 (external, cli)", "anthropic-version"
 TOOLS_BYTES = 60_000
 SYSTEM_CHARS = 12_000
 RESULT_CHARS = 4000
+DELTA_CHARS = 20
 REPORTED_HISTORY_KB = (100, 250, 500, 1000)
 TURNS_PER_FIGURE = 21
 RANDOM = random.Random(4)
-
-Json = dict[str, Any]
 
 
 async def by_history(provider: Running) -> AsyncIterator[str]:
@@ -93,19 +92,9 @@ def _lines(characters: int) -> str:
 def _stream(text: Json, call: Json) -> bytes:
     message = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "model": "m"}
     events: list[Json] = [{"type": "message_start", "message": message | {"content": [], "usage": {"input_tokens": 9}}}]
-    events += _block(0, text | {"text": ""}, "text_delta", "text", text["text"])
-    events += _block(1, call | {"input": {}}, "input_json_delta", "partial_json", orjson.dumps(call["input"]).decode())
+    words, arguments = pieces(text["text"], DELTA_CHARS), pieces(orjson.dumps(call["input"]).decode(), DELTA_CHARS)
+    events += block_events(0, text | {"text": ""}, "text_delta", "text", words)
+    events += block_events(1, call | {"input": {}}, "input_json_delta", "partial_json", arguments)
     events.append({"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 9}})
     events.append({"type": "message_stop"})
-    return b"".join(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), orjson.dumps(event)) for event in events)
-
-
-def _block(index: int, opening: Json, kind: str, field: str, content: str) -> Iterator[Json]:
-    yield {"type": "content_block_start", "index": index, "content_block": opening}
-    for start in range(0, len(content), 20):
-        yield {
-            "type": "content_block_delta",
-            "index": index,
-            "delta": {"type": kind, field: content[start : start + 20]},
-        }
-    yield {"type": "content_block_stop", "index": index}
+    return named_events(events)

@@ -3,14 +3,12 @@
 import json
 import random
 import secrets
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from benchmarks.speed.lone_client import Turn
 from benchmarks.speed.provider import chunk
+from benchmarks.speed.stream_events import Json, block_events, named_events, pieces
 from benchmarks.speed.text import prose
-
-Json = dict[str, Any]
 
 DECLARATIONS = [{"name": name, "parameters": {"type": "object"}} for name in ("act", "get_time", "read")]
 DELTA_CHARS = 200
@@ -21,20 +19,12 @@ def text(characters: int) -> str:
 
 
 def calls(count: int, characters: int) -> list[Json]:
-    """The arguments of each."""
+    """The arguments of so many calls, each with a text of about this length."""
     return [{"n": n, "text": text(characters + n)} for n in range(count)]
 
 
 def _id() -> str:
     return "call_" + secrets.token_hex(12)
-
-
-def _deltas(whole: str) -> Iterator[str]:
-    return (whole[start : start + DELTA_CHARS] for start in range(0, len(whole), DELTA_CHARS))
-
-
-def _named_events(events: list[Json]) -> bytes:
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
 def user(content: object) -> Json:
@@ -49,7 +39,7 @@ def chat(history: Sequence[Json], arguments: Sequence[Json] = ({},), stream: boo
         chunks = [chunk({"role": "assistant"})]
         for index, call in enumerate(made):
             chunks.append(chunk({"tool_calls": [_chat_call(call["id"], "act", "") | {"index": index}]}))
-            for delta in _deltas(call["function"]["arguments"]):
+            for delta in pieces(call["function"]["arguments"], DELTA_CHARS):
                 chunks.append(chunk({"tool_calls": [{"index": index, "function": {"arguments": delta}}]}))
         reply = b"".join([*chunks, chunk({}, "tool_calls"), b"data: [DONE]\n\n"])
     else:
@@ -83,17 +73,13 @@ def messages(history: Sequence[Json], arguments: Sequence[Json] = ({},)) -> Turn
     events: list[Json] = [{"type": "message_start", "message": message}]
     for index, one in enumerate(arguments):
         call: Json = {"type": "tool_use", "id": _id(), "name": "act", "input": {}}
-        events.append({"type": "content_block_start", "index": index, "content_block": call})
-        for part in _deltas(json.dumps(one)):
-            delta = {"type": "input_json_delta", "partial_json": part}
-            events.append({"type": "content_block_delta", "index": index, "delta": delta})
-        events.append({"type": "content_block_stop", "index": index})
+        events += block_events(index, call, "input_json_delta", "partial_json", pieces(json.dumps(one), DELTA_CHARS))
     events += [{"type": "message_delta", "delta": {"stop_reason": "tool_use"}}, {"type": "message_stop"}]
-    return Turn("/v1/messages", request, _named_events(events), call["id"].encode())
+    return Turn("/v1/messages", request, named_events(events), call["id"].encode())
 
 
 def messages_images(count: int, data: str) -> list[Json]:
-    """A mask hides the address, so the whole request is then written again."""
+    """The text has an address. Under a mask, the proxy must then write the whole request again, images and all."""
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
     return [user([{"type": "text", "text": "Send these to ann@corp.example."}, *[image] * count])]
 
@@ -112,11 +98,11 @@ def responses(history: Sequence[Json], arguments: Sequence[Json] = ({},)) -> Tur
     for index, item in enumerate(items):
         at = {"output_index": index, "item_id": item["id"]}
         events.append({"type": "response.output_item.added", **at, "item": item | {"arguments": ""}})
-        for delta in _deltas(item["arguments"]):
+        for delta in pieces(item["arguments"], DELTA_CHARS):
             events.append({"type": "response.function_call_arguments.delta", **at, "delta": delta})
         events.append({"type": "response.output_item.done", **at, "item": item})
     events.append({"type": "response.completed", "response": response | {"status": "completed", "output": items}})
-    return Turn("/v1/responses", request, _named_events(events), items[-1]["call_id"].encode())
+    return Turn("/v1/responses", request, named_events(events), items[-1]["call_id"].encode())
 
 
 def _responses_call(call_id: str, tool: str, arguments: str) -> Json:
