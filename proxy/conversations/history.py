@@ -104,7 +104,7 @@ class History:
         return hasher.hexdigest()
 
     def digest(self, message: Message) -> bytes:
-        return self._keys.digest_of_parts(_canonical_form([message]))
+        return self._keys.digest(*_canonical_form([message]))
 
     def pasted_in(self, message: Message) -> Iterator[Pasted]:
         """The files and the tool output that the client put in a user's or a system message."""

@@ -43,13 +43,8 @@ class Keys:
         self._hasher = blake2b(key=secret, digest_size=8)
         self._cached_if_random = lru_cache(MAX_CACHED_IDS)(self._hash_if_random)
 
-    def digest(self, text: str) -> bytes:
-        hasher = self._hasher.copy()
-        hasher.update(text.encode("utf-8", "surrogatepass"))
-        return hasher.digest()
-
-    def digest_of_parts(self, parts: list[str]) -> bytes:
-        """The digest of the parts joined, for a text that may be too long to copy in one step."""
+    def digest(self, *parts: str) -> bytes:
+        """Of the parts joined. A long text is best given as a part of its own, so that it is not copied."""
         hasher = self._hasher.copy()
         hash_texts(hasher, parts)
         return hasher.digest()
@@ -86,7 +81,7 @@ class Keys:
         return self._hash("user", user_field)
 
     def whole_text(self, *parts: str) -> int:
-        return int.from_bytes(self.digest_of_parts(["text\0", *parts]), signed=True)
+        return int.from_bytes(self.digest("text\0", *parts), signed=True)
 
     def reply(self, text: str, call_ids: list[str]) -> int:
         return self._hash("echo", text, *call_ids)
