@@ -15,7 +15,6 @@ WEB_SEARCH = Tool(HOSTED, "web_search")
 CODE_EXECUTION = Tool(HOSTED, "code_execution")
 MCP = Tool(HOSTED, "mcp")
 _STORED_PROMPT = Tool(HOSTED, "prompt")
-_PRESET_FIELDS = ("models", "extra_body", "preset")  # Apart from `model`, only these can name a stored prompt.
 
 # Some models run tools with no definition in the request: the model's name switches them on.
 SEARCH_MODEL = re.compile(r"-search-(preview|api)|(^|/)sonar($|[-:])", re.IGNORECASE)
@@ -59,8 +58,6 @@ def stored_prompt(prompt_id: object) -> Hosted:
 
 def stored_prompts_in(body: Json) -> list[Hosted]:
     """OpenRouter's presets, in any of its APIs, and the cached content of Gemini's OpenAI-compatible API."""
-    if body.keys().isdisjoint(_PRESET_FIELDS) and "@preset/" not in jsonio.string_or_empty(body.get("model")):
-        return []
     models = [body.get("model"), *jsonio.list_or_empty(body.get("models"))]
     names = [model for model in models if isinstance(model, str) and "@preset/" in model]
     extra = body.get("extra_body")
