@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Protocol
 
-# A turn waits for the interpreter some dozens of times, so a slice must take well under a millisecond.
+# Another request may wait for a slice some dozens of times, so each must take well under a millisecond.
 COPIED_CHARS = 1 << 18
 SEARCHED_CHARS = 1 << 11
 # Up to these sizes, one step is quicker and still short. They cover the usual history and the usual message.
